@@ -1,0 +1,1 @@
+//! Connection strings, TLS and the private server.

@@ -1,0 +1,3 @@
+//! The `pgchime` binary.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Expression + zone + instant → next instant. No I/O.
