@@ -286,6 +286,11 @@ BEGIN
         RETURN;
     END IF;
 
+    -- Likewise the usual intervals, whose digits are too few to be too long.
+    IF body ~ '^(?:@every [1-9][0-9]{0,5}[sm]|@every [1-9][0-9]{2,7}ms|[1-9][0-9]{0,5} seconds)$' THEN
+        RETURN;
+    END IF;
+
     body := btrim(translate(body, E'\t\n\r\f', '    '));
     IF body IS NULL OR (body = '' AND prefix IS NULL) THEN
         RETURN;

@@ -1,6 +1,6 @@
 //! Times as people and programs write them.
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Utc};
+use chrono::{DateTime, NaiveDate, NaiveTime, TimeDelta, Utc};
 
 use super::error::{Quoted, ScheduleError};
 use super::zone::Zone;
@@ -18,25 +18,31 @@ pub fn parse_instant(text: &str, zone: Option<&Zone>) -> Result<DateTime<Utc>, S
             "Write the year, month and day, the time and an offset, as in 2027-01-31 09:00+01:00 or 2027-01-31T08:00:00Z.",
         )
     };
-    let (local, suffix) = split_local(text).ok_or_else(malformed)?;
+    let (date, time, suffix) = split_local(text).ok_or_else(malformed)?;
+    let in_zone = |zone: &Zone| match time {
+        Some(time) => zone.to_instant(date.and_time(time)),
+        None => zone.start_of(date).ok_or_else(malformed),
+    };
     let instant = if suffix.is_empty() {
-        let zone = zone.ok_or_else(|| {
+        in_zone(zone.ok_or_else(|| {
             ScheduleError::new(
                 format!("{} does not say which time zone it is in", Quoted(text)),
                 "Add an offset such as +01:00, or Z for UTC, or give a time zone.",
             )
-        })?;
-        zone.to_instant(local)?
+        })?)?
     } else if suffix.contains('/') {
-        Zone::parse(suffix)?.to_instant(local)?
+        in_zone(&Zone::parse(suffix)?)?
+    } else if time.is_none() && suffix.starts_with('-') && !suffix.contains(':') {
+        // The end of 2027-01-31-09 is likelier an hour than an offset.
+        return Err(malformed());
     } else {
-        local.and_utc() - parse_offset(suffix).ok_or_else(malformed)?
+        date.and_time(time.unwrap_or_default()).and_utc() - parse_offset(suffix).ok_or_else(malformed)?
     };
     DateTime::from_timestamp_micros(instant.timestamp_micros()).ok_or_else(malformed)
 }
 
 /// The date and time at the start of `text`, and what follows them.
-fn split_local(text: &str) -> Option<(NaiveDateTime, &str)> {
+fn split_local(text: &str) -> Option<(NaiveDate, Option<NaiveTime>, &str)> {
     // With a shorter year, 01-02-03 would be a guess at the order.
     if text.bytes().take_while(u8::is_ascii_digit).count() != 4 {
         return None;
@@ -47,8 +53,8 @@ fn split_local(text: &str) -> Option<(NaiveDateTime, &str)> {
     let clock = rest.strip_prefix(['T', 't', ' ']).and_then(|clock| {
         ["%H:%M:%S%.f", "%H:%M"].iter().find_map(|format| NaiveTime::parse_and_remainder(clock, format).ok())
     });
-    let (time, rest) = clock.unwrap_or((NaiveTime::MIN, rest));
-    Some((date.and_time(time), rest.trim_start()))
+    let (time, rest) = clock.map_or((None, rest), |(time, rest)| (Some(time), rest));
+    Some((date, time, rest.trim_start()))
 }
 
 /// `Z`, `UTC`, `+02`, `+0530`, `+05:30`, or `+00:53:28` as PostgreSQL prints local mean time.

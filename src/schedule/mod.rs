@@ -25,6 +25,8 @@ mod field;
 mod instant;
 mod interval;
 mod slots;
+#[cfg(test)]
+mod tests;
 mod times;
 mod words;
 mod zone;

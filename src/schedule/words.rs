@@ -10,7 +10,7 @@ use super::times::{Times, has, members};
 use super::zone::Zone;
 
 /// Up to this many times a day are listed one by one.
-const LISTED_TIMES: u32 = 4;
+const LISTED_TIMES: u32 = 6;
 
 pub(super) fn cron(cron: &Cron) -> String {
     let Cron { times, calendar, zone, .. } = cron;
@@ -46,6 +46,16 @@ pub(super) fn once(instant: DateTime<Utc>, zone: &Zone) -> String {
 /// Times too many to list, from the finest field to the coarsest.
 fn pattern(times: &Times) -> String {
     let hours = single_run(times.hours, 24);
+    if let (1, 1, None, None, Some(step)) =
+        (times.seconds, times.minutes, hours, even_step(times.hours, 24), spacing(times.hours))
+        && step > 1
+    {
+        return format!(
+            "every {step} hours from {} to {}",
+            clock(times, 0),
+            clock(times, times.per_day() - 1)
+        );
+    }
     let fields = [(times.seconds, 60, "second"), (times.minutes, 60, "minute"), (times.hours, 24, "hour")];
     let mut text = String::new();
     // "At minute 5" needs "of every hour" after it, and "every 5 minutes" does not.
@@ -62,7 +72,7 @@ fn pattern(times: &Times) -> String {
             let end = times.count_before(i64::from(last) * 3600) + per_hour - 1;
             let rate = if leads {
                 "every hour"
-            } else if needs_more {
+            } else if needs_more && first != last {
                 " of every hour"
             } else {
                 ""
@@ -152,10 +162,15 @@ fn clock(times: &Times, index: u32) -> String {
     if times.seconds == 1 { short } else { format!("{short}:{:02}", second % 60) }
 }
 
+/// The distance between values that are evenly spaced.
+fn spacing(mask: u64) -> Option<u32> {
+    let mut gaps = members(mask).zip(members(mask).skip(1)).map(|(a, b)| b - a);
+    gaps.next().filter(|step| gaps.all(|gap| gap == *step))
+}
+
 /// The step of values that start at 0 and stay evenly spaced when the field rolls over.
 fn even_step(mask: u64, size: u32) -> Option<u32> {
-    let step = members(mask).nth(1)?;
-    (size.is_multiple_of(step) && members(mask).eq((0..size).step_by(step as usize))).then_some(step)
+    spacing(mask).filter(|step| has(mask, 0) && step * mask.count_ones() == size)
 }
 
 /// The ends of values that are all consecutive, perhaps across the field's rollover.

@@ -6,7 +6,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{LazyLock, OnceLock};
 
-use chrono::{DateTime, FixedOffset, NaiveDateTime, TimeDelta, Utc};
+use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Utc};
 use jiff::Timestamp;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone, TimeZoneDatabase};
 
@@ -86,8 +86,7 @@ impl Zone {
 
     /// The instant at which the zone's clocks show `local`. A time that they skip or repeat is an error.
     pub fn to_instant(&self, local: NaiveDateTime) -> Result<DateTime<Utc>, ScheduleError> {
-        let civil = Offset::UTC.to_datetime(timestamp(local.and_utc().timestamp()));
-        match self.rules().to_ambiguous_timestamp(civil).offset() {
+        match self.rules().to_ambiguous_timestamp(civil(local)).offset() {
             AmbiguousOffset::Unambiguous { offset } => local
                 .and_utc()
                 .checked_sub_signed(TimeDelta::seconds(offset.seconds().into()))
@@ -101,6 +100,12 @@ impl Zone {
                 format!("Add the offset {} for the first or {} for the second.", spell(before), spell(after)),
             )),
         }
+    }
+
+    /// The first instant of a day, even where the clocks skip or repeat its midnight.
+    pub(super) fn start_of(&self, date: NaiveDate) -> Option<DateTime<Utc>> {
+        let midnight = civil(date.and_time(NaiveTime::MIN));
+        DateTime::from_timestamp(self.rules().to_timestamp(midnight).ok()?.as_second(), 0)
     }
 
     pub(super) fn offset_at(&self, second: i64) -> i64 {
@@ -164,6 +169,10 @@ impl fmt::Debug for Zone {
 /// Beyond the years that jiff covers, the offset at its nearest end applies.
 fn timestamp(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap_or(if second < 0 { Timestamp::MIN } else { Timestamp::MAX })
+}
+
+fn civil(local: NaiveDateTime) -> jiff::civil::DateTime {
+    Offset::UTC.to_datetime(timestamp(local.and_utc().timestamp()))
 }
 
 fn spell(offset: Offset) -> String {
