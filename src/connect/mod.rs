@@ -1,4 +1,5 @@
 //! Connection strings, TLS and the private server.
+mod cancel;
 mod environment;
 mod error;
 mod open;

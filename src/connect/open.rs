@@ -9,15 +9,13 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::tls::MakeTlsConnect;
-use tokio_postgres::{CancelToken, Client, Config, SimpleQueryMessage, Socket};
+use tokio_postgres::{Client, Config, SimpleQueryMessage, Socket};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::error::{Failure, Kind};
 use super::passfile::{Login, find_password};
 use super::target::{Host, Wanted};
 use super::{ConnectError, Target, describe};
-
-const CANCEL_DEADLINE: Duration = Duration::from_secs(5);
 
 /// The half of a connection that does the I/O. Await it, or call `poll_message` for notices and notifications.
 pub type Connection =
@@ -41,19 +39,6 @@ impl Target {
         let (client, connection) = self.open().await?;
         drive(connection);
         Ok(client)
-    }
-
-    /// Asks the server to cancel the query on a connection of this target. Gives up after 5 seconds.
-    pub async fn cancel(&self, token: &CancelToken) -> Result<(), ConnectError> {
-        let (first, second) = self.tls.attempts();
-        let never_tls =
-            self.route.hosts.iter().all(Host::is_socket) || (first, second) == (SslMode::Disable, None);
-        let request = async {
-            let mode = if never_tls { SslMode::Disable } else { SslMode::Require };
-            let connector = self.tls.connector(mode).await.map_err(Failure::permanent)?;
-            token.cancel_query(connector).await.map_err(|error| Failure::explain(&error, None))
-        };
-        within(CANCEL_DEADLINE, request).await.map_err(|failure| ConnectError::cancelling(self, failure))
     }
 
     pub(super) async fn choose_host(&self) -> Result<Opened, ConnectError> {
@@ -102,7 +87,9 @@ impl Target {
         let no_password = no_password.as_deref();
 
         let (client, mut connection) = if host.is_socket() {
-            self.log_in(&mut config, SslMode::Disable, no_password).await?
+            let opened = self.log_in(&mut config, SslMode::Disable, no_password).await?;
+            self.route.peers.record(host, None);
+            opened
         } else {
             self.open_tcp(host, &config, no_password).await?
         };
@@ -137,6 +124,9 @@ impl Target {
                 config.connect_timeout(self.route.deadline / addresses.len().min(4) as u32);
             }
             outcome = self.negotiate(&mut config, no_password).await;
+            if outcome.is_ok() {
+                self.route.peers.record(host, Some(address));
+            }
             if !matches!(outcome, Err(Failure { kind: Kind::Unavailable, .. })) {
                 break;
             }
@@ -219,7 +209,10 @@ fn unresolved(cause: impl std::fmt::Display) -> Failure {
     Failure::new(Kind::Unavailable, format!("the host's name is not known ({cause})"), "check its spelling")
 }
 
-async fn within<T>(deadline: Duration, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+pub(super) async fn within<T>(
+    deadline: Duration,
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
     timeout(deadline, work).await.unwrap_or_else(|_| Err(Failure::timed_out(deadline)))
 }
 

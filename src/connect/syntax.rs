@@ -48,6 +48,11 @@ fn read_url(rest: &str) -> Result<Pairs, String> {
                     write %2F for a / in the password, or %40 for an @ in the database name"
             .into());
     }
+    if login.is_empty() && location.contains(':') && !location.contains('/') && query.contains('@') {
+        return Err("a ? comes before the last @, so it is unclear where the host starts; \
+                    write %3F for a ? in the password, or %40 for an @ in a parameter"
+            .into());
+    }
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let (authority, database) = location.split_once('/').unwrap_or((location, ""));
     let (hosts, ports): (Vec<_>, Vec<_>) = authority.split(',').map(split_port).unzip();

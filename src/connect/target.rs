@@ -10,6 +10,7 @@ use std::time::Duration;
 use tokio_postgres::Config;
 use tokio_postgres::config::{ChannelBinding, SslNegotiation};
 
+use super::cancel::Peers;
 use super::parameters::{Credentials, Parameters};
 use super::tls::Tls;
 use super::{ConnectError, Environment};
@@ -42,11 +43,13 @@ pub(super) struct Route {
     pub(super) shuffle: bool,
     /// The host that was last writable is tried first, so a dead one costs its deadline only once.
     pub(super) first_host: AtomicUsize,
+    pub(super) peers: Peers,
     pub(super) deadline: Duration,
     /// Socket and start-up options, without host or login.
     pub(super) config: Config,
 }
 
+#[derive(Clone, PartialEq)]
 pub(super) struct Host {
     /// A host name, an address or a socket's folder.
     pub(super) name: String,
@@ -163,6 +166,7 @@ impl Route {
             hosts,
             shuffle: shuffle.unwrap_or(false),
             first_host: AtomicUsize::new(0),
+            peers: Peers::default(),
             deadline: Duration::from_secs(seconds.into()),
             config: read_config(parameters)?,
         })
@@ -249,7 +253,11 @@ impl Host {
 impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, port, .. } = self;
-        if name.contains(':') { write!(f, "[{name}]:{port}") } else { write!(f, "{name}:{port}") }
+        if name.contains(':') && !self.is_socket() {
+            write!(f, "[{name}]:{port}")
+        } else {
+            write!(f, "{name}:{port}")
+        }
     }
 }
 

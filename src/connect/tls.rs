@@ -15,7 +15,7 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::parameters::Parameters;
-use super::verifier::Verifier;
+use super::verifier::{Trust, Verifier};
 
 /// Makes ring the process's rustls provider, unless it has one. Call it before building an HTTP client.
 pub fn install_crypto() {
@@ -162,12 +162,12 @@ fn read_trust(parameters: &Parameters<'_>) -> Result<(Mode, Roots), String> {
 impl Settings {
     fn build(&self) -> Result<ClientConfig, String> {
         let provider = Arc::new(provider());
-        let roots = match &self.roots {
-            Roots::Unchecked => None,
-            Roots::System => Some(rustls_native_certs::load_native_certs().certs),
-            Roots::File(path) => Some(read_certificates("sslrootcert", path)?),
+        let trust = match &self.roots {
+            Roots::Unchecked => Trust::Anyone,
+            Roots::System => Trust::Public(rustls_native_certs::load_native_certs().certs),
+            Roots::File(path) => Trust::Own(read_certificates("sslrootcert", path)?),
         };
-        let verifier = Verifier::new(roots, self.mode == Mode::VerifyFull, &provider);
+        let verifier = Verifier::new(trust, self.mode == Mode::VerifyFull, &provider);
         let builder = ClientConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(if self.only_tls13 { ONLY_TLS13 } else { rustls::DEFAULT_VERSIONS })
             .map_err(|error| error.to_string())?

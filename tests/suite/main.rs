@@ -1,1 +1,4 @@
 //! Tests against a real PostgreSQL.
+
+mod connections;
+mod private_server;
