@@ -15,7 +15,9 @@ use tokio::time::{sleep, timeout};
 
 /// A folder that the server's user can pass through when the tests run as root.
 fn open_folder() -> TempDir {
-    tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o755)).tempdir_in("/tmp").unwrap()
+    let folder = tempfile::tempdir_in("/tmp").unwrap();
+    fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
+    folder
 }
 
 /// Runs SQL as a user would, with the URL pasted into psql.
