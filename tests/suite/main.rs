@@ -2,3 +2,4 @@
 
 mod connections;
 mod private_server;
+mod schedules;
