@@ -1,3 +1,5 @@
 //! The `pgchime` binary.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    pgchime::cli::main()
+}

@@ -2,12 +2,12 @@
 
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 
+use crate::schedule::{Columns, Recurrence, Schedule, Zone, parse_instant, warning};
 use anyhow::{Context, ensure};
 use chrono::{DateTime, SecondsFormat, SubsecRound, Utc};
-use pgchime::schedule::{Columns, Recurrence, Schedule, Zone, parse_instant, warning};
 
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub(super) struct Args {
     /// A cron expression, a macro or an interval, in quotes: '30 2 * * *', @daily, '@every 90s'
     #[arg(allow_hyphen_values = true)]
     expr: String,
@@ -25,7 +25,7 @@ pub(crate) struct Args {
     count: usize,
 }
 
-pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let timezone = args.timezone.as_deref();
     // A row may leave its expression blank, but here that is a mistake.
     Recurrence::parse(&args.expr, timezone)?;

@@ -1,5 +1,7 @@
 //! Tests against a real PostgreSQL.
 
 mod connections;
+mod lifecycle;
 mod private_server;
 mod schedules;
+mod support;

@@ -1,5 +1,7 @@
 //! The SQL checks of zones and expressions, held in agreement with the library.
 
+mod through_binary;
+
 use pgchime::connect::{PrivateServer, Target};
 use pgchime::schedule::{Recurrence, Zone, warning};
 use proptest::prelude::*;

@@ -1,0 +1,64 @@
+//! Arguments and printing.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+mod database;
+mod dev;
+mod logging;
+mod migrate;
+mod next;
+mod run;
+
+/// A job scheduler whose source of truth is a PostgreSQL table.
+#[derive(Parser)]
+#[command(name = "pgchime", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    #[command(flatten)]
+    database: database::Database,
+
+    #[command(flatten)]
+    logging: logging::Logging,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Try it: a private PostgreSQL, sample jobs and a node
+    Dev(dev::Args),
+    /// Run a node
+    Run(run::Args),
+    /// Install or upgrade the chime schema
+    Migrate(migrate::Args),
+    /// List the coming slots of an expression. Needs no database
+    Next(next::Args),
+}
+
+/// Runs the command line that the process was started with.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let outcome = cli.logging.start().and_then(|_logs| {
+        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+        let outcome = runtime.block_on(dispatch(cli.command, cli.database));
+        // A job that blocks a thread must not keep the process alive.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+async fn dispatch(command: Command, database: database::Database) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Dev(args) => dev::run(args).await?,
+        Command::Run(args) => run::run(args, &database).await?,
+        Command::Migrate(args) => migrate::run(args, &database).await?,
+        Command::Next(args) => next::run(args)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

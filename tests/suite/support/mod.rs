@@ -1,0 +1,24 @@
+//! What the tests share: one private server, a database for each test, and nodes as real processes.
+
+use std::time::Duration;
+
+mod database;
+mod process;
+
+pub(crate) use database::{Db, Sql, server};
+pub(crate) use process::{NodeProcess, pgchime};
+
+/// Generous, because it only ever passes when a test is failing.
+pub(crate) const DEADLINE: Duration = Duration::from_secs(60);
+
+/// Polls until `probe` returns something, and panics with `what` at the deadline.
+pub(crate) async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = tokio::time::Instant::now() + DEADLINE;
+    loop {
+        if let Some(found) = probe().await {
+            return found;
+        }
+        assert!(tokio::time::Instant::now() < deadline, "timed out waiting for: {what}");
+        tokio::time::sleep(Duration::from_millis(15)).await;
+    }
+}
