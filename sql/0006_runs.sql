@@ -159,7 +159,7 @@ END;
 CREATE FUNCTION chime.end_backend(pid integer) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM pg_terminate_backend(pid, 200);
+    PERFORM pg_terminate_backend(pid);
 EXCEPTION WHEN insufficient_privilege THEN
     -- Another role's backend. The fence still keeps it from committing.
     NULL;
