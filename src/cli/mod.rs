@@ -7,6 +7,7 @@ use clap::{Parser, Subcommand};
 mod database;
 mod dev;
 mod logging;
+mod mail;
 mod migrate;
 mod next;
 mod run;

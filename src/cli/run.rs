@@ -53,6 +53,9 @@ pub(super) struct NodeArgs {
     /// How many connections SQL jobs may use. They are opened on demand
     #[arg(long, env = "PGCHIME_SQL_CONNECTIONS", value_name = "N", default_value_t = 16)]
     sql_connections: usize,
+
+    #[command(flatten)]
+    mail: super::mail::MailArgs,
 }
 
 impl NodeArgs {
@@ -64,6 +67,7 @@ impl NodeArgs {
             .lease(self.lease)
             .shutdown_grace(self.shutdown_grace)
             .sql_connections(self.sql_connections);
+        builder = self.mail.apply(builder);
         if let Some(name) = &self.node_name {
             builder = builder.name(name);
         }

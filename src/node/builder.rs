@@ -6,6 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Core, Node, lifecycle};
 use crate::connect::Target;
+use crate::connect::mail::{MailSettings, Mailer};
 use crate::store::Error;
 
 /// The settings of a node. Each has the default and the meaning of the `pgchime run` flag of the same name.
@@ -25,6 +26,7 @@ pub(super) struct Config {
     pub reconcile_interval: Duration,
     pub shutdown_grace: Duration,
     pub sql_connections: usize,
+    pub mail: MailSettings,
 }
 
 impl NodeBuilder {
@@ -40,6 +42,7 @@ impl NodeBuilder {
             reconcile_interval: Duration::from_secs(5),
             shutdown_grace: Duration::from_secs(30),
             sql_connections: 16,
+            mail: MailSettings::default(),
         };
         Self { database_url, config }
     }
@@ -99,6 +102,12 @@ impl NodeBuilder {
         self
     }
 
+    /// The server through which alerts and agents send mail, such as `smtps://user:password@host`, and the sender.
+    pub fn smtp(mut self, url: &str, from: &str) -> Self {
+        self.config.mail = MailSettings { smtp_url: Some(url.into()), from: Some(from.into()) };
+        self
+    }
+
     /// Connects, brings the schema up to date, and starts the node on the current tokio runtime.
     ///
     /// A database that cannot be reached is an error here. Once started, the node rides out any outage.
@@ -124,7 +133,13 @@ impl NodeBuilder {
 }
 
 impl Config {
+    /// `None` without `--smtp-url`.
+    pub(super) fn mailer(&self) -> Result<Option<Mailer>, Error> {
+        self.mail.mailer().map_err(|error| Error::Refused(error.to_string()))
+    }
+
     fn check(&self) -> Result<(), Error> {
+        self.mailer()?;
         const DAY: Duration = Duration::from_secs(86_400);
         let durations = [
             ("lease", self.lease, Duration::from_millis(500)),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 mod database;
 mod process;
+pub(crate) mod smtp;
 
 pub(crate) use database::{Db, Sql, server};
 pub(crate) use process::{NodeProcess, pgchime};
