@@ -19,6 +19,7 @@ mod leases;
 pub(crate) mod migrate;
 mod progress;
 mod starts;
+pub(crate) mod transcripts;
 mod values;
 
 pub(crate) use changes::Position;
