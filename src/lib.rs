@@ -2,6 +2,8 @@
 
 pub mod connect;
 pub mod schedule;
+#[cfg(feature = "web")]
+pub mod web;
 
 mod job;
 mod kinds;

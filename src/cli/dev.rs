@@ -18,6 +18,10 @@ pub(super) struct Args {
 
     #[command(flatten)]
     node: NodeArgs,
+
+    #[cfg(feature = "web")]
+    #[command(flatten)]
+    listen: super::listen::ListenArgs,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
@@ -40,6 +44,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     }
     drop(client);
 
+    #[cfg(feature = "web")]
+    let port = args.listen.open_always(&url).await?;
     let node = args.node.builder(&url)?.start().await?;
     tokio::select! { () = node.ready() => {}, () = tokio::time::sleep(std::time::Duration::from_secs(5)) => {} }
     let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
@@ -53,6 +59,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         data_dir.display(),
         psql.display()
     );
+    #[cfg(feature = "web")]
+    println!("The dashboard:\n\n  {}\n", port.serve(&node)?);
 
     let outcome = signals.supervise(&node).await;
     server.stop().await?;

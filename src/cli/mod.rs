@@ -6,6 +6,8 @@ use clap::{Parser, Subcommand};
 
 mod database;
 mod dev;
+#[cfg(feature = "web")]
+mod listen;
 mod logging;
 mod mail;
 mod migrate;

@@ -17,6 +17,10 @@ pub(super) struct Args {
 
     #[command(flatten)]
     node: NodeArgs,
+
+    #[cfg(feature = "web")]
+    #[command(flatten)]
+    listen: super::listen::ListenArgs,
 }
 
 /// What `run` and `dev` share.
@@ -78,10 +82,17 @@ impl NodeArgs {
 pub(super) async fn run(args: Args, database: &Database) -> anyhow::Result<()> {
     let mut signals = Signals::new()?;
     let builder = args.node.builder(&database.url())?.migrate(!args.no_migrate);
-    tokio::select! {
-        node = builder.start() => signals.supervise(&node?).await,
-        () = signals.next() => Ok(()),
+    #[cfg(feature = "web")]
+    let port = args.listen.open(&database.url()).await?;
+    let node = tokio::select! {
+        node = builder.start() => node?,
+        () = signals.next() => return Ok(()),
+    };
+    #[cfg(feature = "web")]
+    if let Some(port) = port {
+        tracing::info!("the dashboard is at {}", port.serve(&node)?);
     }
+    signals.supervise(&node).await
 }
 
 pub(super) struct Signals {

@@ -28,7 +28,7 @@ pub enum RunStatus {
 }
 
 impl RunStatus {
-    const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::Pending,
         Self::Running,
         Self::Succeeded,

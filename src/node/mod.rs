@@ -67,6 +67,13 @@ impl Node {
         self.core.health.snapshot()
     }
 
+    /// [`health`](Self::health), for a task that does not own the node.
+    #[cfg(feature = "web")]
+    pub(crate) fn health_reader(&self) -> impl Fn() -> Health + Send + Sync + use<> {
+        let core = Arc::clone(&self.core);
+        move || core.health.snapshot()
+    }
+
     /// The runs that start or end on this node from now on, and the slots that it records as missed or skipped.
     /// A reader that falls more than 65,536 events behind misses some.
     pub fn events(&self) -> impl futures::Stream<Item = RunEvent> + Send + Unpin + use<> {
