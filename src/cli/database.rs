@@ -1,6 +1,9 @@
 //! Which database a command works on.
 
+use std::time::Duration;
+
 use crate::connect::Target;
+use crate::store::Store;
 
 #[derive(clap::Args)]
 pub(super) struct Database {
@@ -24,5 +27,12 @@ impl Database {
 
     pub(super) fn target(&self) -> anyhow::Result<Target> {
         Ok(Target::parse(&self.url())?)
+    }
+
+    /// Connects, and checks that the schema is installed.
+    pub(super) async fn store(&self) -> anyhow::Result<Store> {
+        let store = Store::new(&self.target()?, 4, Duration::from_secs(60));
+        store.require_schema().await?;
+        Ok(store)
     }
 }

@@ -12,6 +12,7 @@ mod logging;
 mod mail;
 mod migrate;
 mod next;
+mod print;
 mod run;
 
 /// A job scheduler whose source of truth is a PostgreSQL table.
@@ -51,7 +52,10 @@ pub fn main() -> ExitCode {
         outcome
     });
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        if error.is::<print::ClosedPipe>() {
+            return ExitCode::SUCCESS;
+        }
+        print::note(format_args!("error: {error:#}"));
         ExitCode::FAILURE
     })
 }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 /// Where a run stands: `chime.runs.status`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub enum RunStatus {
     /// Waiting for its backoff, an instance or a node.

@@ -35,6 +35,7 @@ pub use self::cron::Cron;
 pub use error::ScheduleError;
 pub use expression::{MAX_EXPRESSION_BYTES, Recurrence, warning};
 pub use instant::parse_instant;
+pub(crate) use interval::{format_interval, parse_interval};
 pub use slots::{Columns, Schedule, Span};
 pub use zone::{Zone, zone_data_version};
 

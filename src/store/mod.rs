@@ -13,21 +13,34 @@ use tokio_postgres::{Client, Row};
 use crate::connect::Target;
 
 mod changes;
+mod definition;
 mod endings;
 mod error;
+mod job_list;
+mod jobs;
+mod json;
 mod leases;
 pub(crate) mod migrate;
 mod progress;
+mod request_error;
+mod runs;
 mod starts;
 pub(crate) mod transcripts;
 mod values;
 
 pub(crate) use changes::Position;
+pub(crate) use definition::{Definition, JobPatch, read_time};
 pub(crate) use endings::{Ending, Unreported};
 pub use error::Error;
+pub(crate) use job_list::{JobFilter, JobPage, JobState, JobStatus, JobSummary, MAX_PAGE_SIZE};
+pub(crate) use jobs::{Job, JobChange, JobRef};
+pub(crate) use json::Json;
 pub(crate) use leases::{Beat, Pulse, Registration};
 pub(crate) use progress::Cursor;
+pub(crate) use request_error::{Answer, ErrorKind, RequestError};
+pub(crate) use runs::{Run, RunFilter};
 pub(crate) use starts::{Offer, Slot, StartedRun};
+pub(crate) use values::Interval;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 pub(crate) type Params<'a> = [(&'a (dyn ToSql + Sync), Type)];
@@ -59,6 +72,12 @@ impl Store {
     pub(crate) async fn query_one(&self, sql: &str, params: &Params<'_>) -> Result<Row> {
         let checkout = self.checkout().await?;
         checkout.finish(checkout.query_typed_one(sql, params)).await
+    }
+
+    /// Fails, saying what to do, unless the schema is the one that this build needs.
+    pub(crate) async fn require_schema(&self) -> Result<()> {
+        let checkout = self.checkout().await?;
+        checkout.finish(async { Ok(migrate::require_latest(&checkout).await) }).await?
     }
 
     async fn checkout(&self) -> Result<Checkout<'_>> {
