@@ -17,5 +17,6 @@ mod sync;
 pub mod cli;
 
 pub use job::{JobKind, RunContext, RunStatus};
+pub use kinds::handler::{Context, HandlerResult, Transaction};
 pub use node::{Health, Node, NodeBuilder, RunEvent};
 pub use store::Error;

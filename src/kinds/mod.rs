@@ -9,6 +9,7 @@ use futures::future::BoxFuture;
 use crate::job::RunStatus;
 use crate::store::Ending;
 
+pub(crate) mod handler;
 mod output;
 mod run;
 pub(crate) mod sql;

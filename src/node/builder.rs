@@ -13,13 +13,14 @@ use crate::store::Error;
 #[must_use]
 pub struct NodeBuilder {
     database_url: String,
-    config: Config,
+    pub(super) config: Config,
 }
 
 pub(super) struct Config {
     pub name: String,
     pub labels: Vec<String>,
     pub environment: Option<String>,
+    pub handlers: super::handlers::Handlers,
     pub migrate: bool,
     pub manual_only: bool,
     pub lease: Duration,
@@ -36,6 +37,7 @@ impl NodeBuilder {
             name: format!("{}-{}", host.to_string_lossy(), std::process::id()),
             labels: Vec::new(),
             environment: None,
+            handlers: <_>::default(),
             migrate: true,
             manual_only: false,
             lease: Duration::from_secs(10),
@@ -114,6 +116,7 @@ impl NodeBuilder {
     /// Pointed at a standby, it starts and waits for the promotion.
     pub async fn start(self) -> Result<Node, Error> {
         self.config.check()?;
+        self.config.handlers.check()?;
         let target = Target::parse(&self.database_url)?.with_application_name("pgchime");
         lifecycle::prepare_first(&target, &self.config).await?;
 

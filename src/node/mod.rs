@@ -15,6 +15,7 @@ mod clock;
 mod dispatcher;
 mod events;
 mod finisher;
+mod handlers;
 mod health;
 mod heartbeat;
 mod lanes;

@@ -99,14 +99,15 @@ impl Term {
         let job_target = target.with_application_name("pgchime job");
         let sessions = SessionPool::new(job_target, config.sql_connections, Arc::clone(&wake.dispatcher));
         let sql = Arc::new(SqlKind { store: store.clone(), sessions, node_id: id, tag_class, patience });
-        let kinds: HashMap<JobKind, Capacity> = HashMap::new();
+        let mut kinds: HashMap<JobKind, Capacity> = HashMap::new();
+        kinds.extend(config.handlers.capacity(&sql).map(|capacity| (JobKind::Handler, capacity)));
 
         let runnable =
             JobKind::ALL.into_iter().filter(|kind| *kind == JobKind::Sql || kinds.contains_key(kind));
         let me = Abilities {
             id,
             kinds: runnable.map(|kind| kind.to_string()).collect(),
-            handlers: Vec::new(),
+            handlers: config.handlers.names(),
             labels: config.labels.clone(),
         };
 

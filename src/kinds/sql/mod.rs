@@ -18,7 +18,7 @@ mod session;
 
 pub(crate) use batch::{Batch, Fate};
 pub(crate) use pool::{Checkout, SessionPool};
-pub(crate) use session::Session;
+pub(crate) use session::{BEFORE_COMMIT, Session, failure};
 
 pub(crate) struct SqlKind {
     pub store: Store,

@@ -85,7 +85,7 @@ impl SessionPool {
     }
 
     /// For when one session died in silence, as its idle siblings then likely have.
-    pub(super) fn close_idle(&self) {
+    pub(crate) fn close_idle(&self) {
         self.state().idle.clear();
     }
 }
