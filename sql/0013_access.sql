@@ -12,3 +12,7 @@ BEGIN
         RAISE insufficient_privilege USING MESSAGE = format('role "%s" may not manage the jobs of "%s"', chime.caller(), owner);
     END IF;
 END $$;
+
+CREATE FUNCTION chime.grant_of(role_name text, OUT kinds text[], OUT secrets text[], OUT hosts text[])
+LANGUAGE sql STABLE
+BEGIN ATOMIC SELECT '{}'::text[], '{}'::text[], '{}'::text[]; END;

@@ -6,6 +6,7 @@ use clap::{Parser, Subcommand};
 
 mod database;
 mod dev;
+mod kind_args;
 #[cfg(feature = "web")]
 mod listen;
 mod logging;

@@ -42,6 +42,9 @@ pub(super) struct NodeArgs {
     #[arg(long, env = "PGCHIME_MANUAL_ONLY", value_parser = BoolishValueParser::new())]
     manual_only: bool,
 
+    #[command(flatten)]
+    kinds: super::kind_args::KindArgs,
+
     /// How often to check for edits that no notification announced
     #[arg(long, env = "PGCHIME_RECONCILE_INTERVAL", value_name = "DURATION", default_value = "5s", value_parser = parse_duration)]
     reconcile_interval: Duration,
@@ -72,6 +75,7 @@ impl NodeArgs {
             .shutdown_grace(self.shutdown_grace)
             .sql_connections(self.sql_connections);
         builder = self.mail.apply(builder);
+        builder = self.kinds.apply(builder);
         if let Some(name) = &self.node_name {
             builder = builder.name(name);
         }

@@ -2,6 +2,7 @@
 mod cancel;
 mod environment;
 mod error;
+pub(crate) mod http;
 pub(crate) mod mail;
 mod open;
 mod parameters;

@@ -24,7 +24,7 @@ pub fn install_crypto() {
 }
 
 #[allow(deprecated, reason = "ring lacks only post-quantum key exchange")]
-fn provider() -> CryptoProvider {
+pub(super) fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 

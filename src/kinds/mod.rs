@@ -1,4 +1,4 @@
-//! One file per job kind, behind one trait. Timeouts, cancellation, panics and output caps are handled here.
+//! One file per job kind, behind one trait. Grants, timeouts, cancellation, panics and output caps are handled here.
 
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
@@ -7,11 +7,13 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use crate::job::RunStatus;
-use crate::store::Ending;
+use crate::store::{Ending, Store};
 
 pub(crate) mod handler;
 mod output;
+mod redactor;
 mod run;
+pub(crate) mod secrets;
 pub(crate) mod sql;
 
 pub(crate) use output::Output;
@@ -63,8 +65,12 @@ pub(crate) struct Outcome {
     pub recorded: bool,
 }
 
-pub(crate) async fn execute(kind: &dyn Kind, run: &Run) -> Outcome {
-    let work = AssertUnwindSafe(async { kind.run(run).await }).catch_unwind().map(|result| {
+pub(crate) async fn execute(kind: &dyn Kind, run: &Run, store: &Store) -> Outcome {
+    let work = async {
+        run.authorize(store).await?;
+        kind.run(run).await
+    };
+    let work = AssertUnwindSafe(work).catch_unwind().map(|result| {
         result.unwrap_or_else(|panic| {
             let message =
                 panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());

@@ -23,6 +23,7 @@ pub(super) struct Config {
     pub handlers: super::handlers::Handlers,
     pub migrate: bool,
     pub manual_only: bool,
+    pub kinds: super::kind_settings::KindSettings,
     pub lease: Duration,
     pub reconcile_interval: Duration,
     pub shutdown_grace: Duration,
@@ -40,6 +41,7 @@ impl NodeBuilder {
             handlers: <_>::default(),
             migrate: true,
             manual_only: false,
+            kinds: <_>::default(),
             lease: Duration::from_secs(10),
             reconcile_interval: Duration::from_secs(5),
             shutdown_grace: Duration::from_secs(30),
@@ -144,6 +146,7 @@ impl Config {
     fn check(&self) -> Result<(), Error> {
         self.mailer()?;
         const DAY: Duration = Duration::from_secs(86_400);
+        self.kinds.check()?;
         let durations = [
             ("lease", self.lease, Duration::from_millis(500)),
             ("reconcile interval", self.reconcile_interval, Duration::from_millis(10)),

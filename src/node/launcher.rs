@@ -110,7 +110,7 @@ impl Start {
 fn hand_out(term: &Arc<Term>, runs: Vec<(StartedRun, Option<Duration>)>, places: Vec<Place>) {
     let begin = |(started, lateness): (StartedRun, _), session| {
         term.core.events.emit(&term.core.config.name, &RunEvent::started(&started, lateness));
-        let run = Run::new(started, session);
+        let run = Run::new(started, session, Arc::clone(&term.core.config.kinds.secrets));
         term.running.add(&run);
         run
     };
@@ -143,7 +143,7 @@ fn hand_out(term: &Arc<Term>, runs: Vec<(StartedRun, Option<Duration>)>, places:
 
 async fn run_alone(term: &Term, kind: &dyn Kind, run: Run) {
     let began = Instant::now();
-    let outcome = kinds::execute(kind, &run).await;
+    let outcome = kinds::execute(kind, &run, &term.store).await;
     if run.started.kind == JobKind::Sql {
         let troublesome = outcome.ending.status != RunStatus::Succeeded || began.elapsed() > BATCH_WINDOW;
         lock(&term.registry).set_troublesome(run.started.job_id, troublesome);

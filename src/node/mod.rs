@@ -18,6 +18,7 @@ mod finisher;
 mod handlers;
 mod health;
 mod heartbeat;
+mod kind_settings;
 mod lanes;
 mod launcher;
 mod lifecycle;
