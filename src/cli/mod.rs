@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+mod completions;
 mod database;
 mod dev;
 mod kind_args;
@@ -11,6 +12,7 @@ mod kind_args;
 mod listen;
 mod logging;
 mod mail;
+mod manage;
 mod migrate;
 mod next;
 mod print;
@@ -38,8 +40,12 @@ enum Command {
     Run(run::Args),
     /// Install or upgrade the chime schema
     Migrate(migrate::Args),
+    #[command(flatten)]
+    Manage(Box<manage::Command>),
     /// List the coming slots of an expression. Needs no database
     Next(next::Args),
+    /// Print the completion script for a shell
+    Completions(completions::Args),
 }
 
 /// Runs the command line that the process was started with.
@@ -66,6 +72,8 @@ async fn dispatch(command: Command, database: database::Database) -> anyhow::Res
         Command::Dev(args) => dev::run(args).await?,
         Command::Run(args) => run::run(args, &database).await?,
         Command::Migrate(args) => migrate::run(args, &database).await?,
+        Command::Manage(command) => return manage::run(*command, &database).await,
+        Command::Completions(args) => completions::run(args)?,
         Command::Next(args) => next::run(args)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -2,14 +2,16 @@
 //!
 //! Names, commands and output are other people's text, so no control character in them is ever printed.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::{self, IsTerminal, Write};
 
 use chrono::{DateTime, SecondsFormat, SubsecRound, Utc};
 use comfy_table::{ContentArrangement, Table, presets};
-use serde::Serialize;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::schedule::Zone;
+use crate::store::Json;
 
 /// The reader has gone, as `head` does. The process then ends quietly.
 #[derive(Debug, thiserror::Error)]
@@ -35,9 +37,48 @@ impl Output {
         if self.json { json(&items) } else { table(headings, items.iter().map(row)) }
     }
 
+    /// Prints a struct as JSON, or as its `fields`.
+    pub(super) fn record(self, value: &impl Serialize) -> anyhow::Result<()> {
+        if self.json {
+            return json(value);
+        }
+        let Members(members) = serde_json::from_str(&serde_json::to_string(value)?)?;
+        fields(members.iter().map(|(name, value)| {
+            let plain = serde_json::from_str::<Option<String>>(value.as_str());
+            let text = plain.map_or_else(|_| value.to_string(), Option::unwrap_or_default);
+            let is_time =
+                ["_at", "_since", "_through", "scheduled_for"].iter().any(|end| name.ends_with(end));
+            (name.as_str(), text.parse::<DateTime<Utc>>().ok().filter(|_| is_time).map_or(text, time))
+        }))
+    }
+
     /// Prints `value` as JSON, or else the sentence.
     pub(super) fn done(self, value: &impl Serialize, sentence: impl Display) -> anyhow::Result<()> {
         if self.json { json(value) } else { text(&one_line(&sentence.to_string())) }
+    }
+}
+
+/// A JSON object's members, in their order and with their numbers as written.
+struct Members(Vec<(String, Json)>);
+
+impl<'de> Deserialize<'de> for Members {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Members {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
     }
 }
 
@@ -63,6 +104,18 @@ pub(super) fn table<const N: usize>(
     write(&(table.trim_fmt() + "\n"))
 }
 
+/// One row of a table that has no end.
+pub(super) fn line<const N: usize>(cells: [String; N]) -> anyhow::Result<()> {
+    write(&(cells.map(|cell| one_line(&cell)).join(if is_terminal() { "  " } else { "\t" }) + "\n"))
+}
+
+/// The start of a text's first line, for a cell.
+pub(super) fn excerpt(text: &str) -> String {
+    let text = text.trim();
+    let start: String = text.lines().next().unwrap_or_default().chars().take(100).collect();
+    if start.len() < text.len() { start + "..." } else { start }
+}
+
 /// Names and values, one pair a line. Empty values are left out.
 pub(super) fn fields<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> anyhow::Result<()> {
     let pairs: Vec<_> = pairs.into_iter().filter(|(_, value)| !value.is_empty()).collect();
@@ -81,7 +134,9 @@ pub(super) fn fields<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> 
 pub(super) fn json(value: &impl Serialize) -> anyhow::Result<()> {
     // serde_json escapes only the controls below the space. The others can only be inside a string.
     let escape = |c: char| format!("\\u{:04x}", c as u32);
-    write(&(replace(&serde_json::to_string(value)?, |c| c > ' ' && is_control(c), escape) + "\n"))
+    // JSON that was kept as text may have line ends between its tokens.
+    let text = serde_json::to_string(value)?.replace(['\n', '\r'], " ");
+    write(&(replace(&text, |c| c > ' ' && is_control(c), escape) + "\n"))
 }
 
 /// Text that keeps its line ends and tabs, and ends a line.

@@ -22,8 +22,10 @@ mod jobs;
 mod json;
 mod leases;
 pub(crate) mod migrate;
+mod nodes;
 mod progress;
 mod request_error;
+mod run_feed;
 mod runs;
 mod starts;
 pub(crate) mod transcripts;
@@ -38,9 +40,11 @@ pub(crate) use job_list::{JobFilter, JobPage, JobState, JobStatus, JobSummary, M
 pub(crate) use jobs::{Job, JobChange, JobRef};
 pub(crate) use json::Json;
 pub(crate) use leases::{Beat, Pulse, Registration};
+pub(crate) use nodes::LiveNode;
 pub(crate) use progress::Cursor;
 pub(crate) use request_error::{Answer, ErrorKind, RequestError};
-pub(crate) use runs::{Run, RunFilter};
+pub(crate) use run_feed::RunFeed;
+pub(crate) use runs::{Progress, Run, RunFilter};
 pub(crate) use starts::{Offer, Slot, StartedRun};
 pub(crate) use values::Interval;
 

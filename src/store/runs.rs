@@ -95,6 +95,18 @@ pub(crate) struct RunFilter<'a> {
     pub whole: bool,
 }
 
+/// How far a queued run has got, with its retries and the shards that were queued with it.
+pub(crate) enum Progress {
+    Unfinished,
+    Ended,
+    /// In the history, with all its output.
+    Settled,
+}
+
+/// The runs `r` that came of queueing run `$1`. Only `run_now` queues several shards, and its id is their series.
+const CAME_OF_IT: &str = "FROM chime.runs q JOIN chime.runs r USING (job_id, scheduled_for, series)
+                          WHERE q.id = $1 AND r.id + 0 >= $1 AND (q.series = q.id OR r.shard = q.shard)";
+
 /// The runs of one job: those with its id, and those with the name that it was asked for by.
 #[derive(Default)]
 pub(super) struct History {
@@ -178,6 +190,27 @@ impl Store {
             &[(&job.name, Type::TEXT), (&slot, Type::TIMESTAMPTZ), (&args.map(Json::as_str), Type::TEXT)];
         let queued = self.query_one("SELECT chime.run_now($1, $2, $3::jsonb)", params).await?;
         self.run(queued.try_get(0)?).await
+    }
+
+    pub(crate) async fn progress_of(&self, queued: &Run) -> Answer<Progress> {
+        let select = format!(
+            "SELECT bool_or(r.finished_at IS NULL), bool_or(r.tableoid <> 'chime.runs'::regclass) {CAME_OF_IT}"
+        );
+        let row = self.query_one(&select, &[(&queued.id, Type::INT8)]).await?;
+        Ok(match (row.try_get(0)?, row.try_get(1)?) {
+            (Some(true), _) => Progress::Unfinished,
+            (_, Some(true)) => Progress::Ended,
+            _ => Progress::Settled,
+        })
+    }
+
+    /// The latest attempt so far, for each shard that was queued.
+    pub(crate) async fn last_attempts(&self, queued: &Run) -> Answer<Vec<Run>> {
+        let select = format!(
+            "SELECT DISTINCT ON (r.shard) {} {CAME_OF_IT} ORDER BY r.shard, r.id DESC",
+            run_columns(true)
+        );
+        self.query(&select, &[(&queued.id, Type::INT8)]).await?.iter().map(Run::read).collect()
     }
 
     /// False if the run had ended already. A running run ends a moment later, when its node has stopped it.
