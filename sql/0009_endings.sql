@@ -119,8 +119,12 @@ DECLARE
     ended_count integer;
 BEGIN
     PERFORM chime.act_as(node);
-    IF statuses && '{lost}' THEN
-        PERFORM chime.end_run_backends(ARRAY(SELECT c.id FROM unnest(run_ids, statuses) c (id, status) WHERE c.status = 'lost'));
+    -- The node may have failed to stop these. The token spares a run that was released and started elsewhere.
+    IF statuses && '{lost,timed_out,cancelled}' THEN
+        PERFORM chime.end_run_backends(ARRAY(
+            SELECT c.id FROM unnest(run_ids, tokens, statuses) c (id, token, status)
+            WHERE c.status IN ('lost', 'timed_out', 'cancelled')
+              AND c.token = (SELECT a.token FROM chime.active_runs a WHERE a.id = c.id AND a.status = 'running')));
     END IF;
 
     WITH ending AS MATERIALIZED (

@@ -82,6 +82,10 @@ BEGIN
     WHERE (SELECT CASE WHEN n.id IS NULL THEN s.xact_start < statement_timestamp() - interval '100 ms'
                        ELSE s.xact_start < statement_timestamp() - greatest(n.lease, '10 s') END
            FROM pg_stat_get_activity(b.pid) s);
+    -- A command that was stuck in a socket can arrive after its run was given up. A tag is the low bits of a recent id.
+    PERFORM chime.end_backend(b.pid) FROM chime.tagged_backends('run') b, chime.run_ids ids
+    WHERE (SELECT r.status IN ('lost', 'timed_out', 'cancelled') FROM chime.runs r
+           WHERE r.id = ids.last_value - chime.tag(ids.last_value - b.tag) LIMIT 1);
     DELETE FROM chime.leases WHERE node_id IN (
         SELECT node_id FROM chime.leases WHERE last_seen_at + lease < statement_timestamp() FOR UPDATE SKIP LOCKED);
 
