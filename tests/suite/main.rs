@@ -1,5 +1,6 @@
 //! Tests against a real PostgreSQL.
 
+mod cluster;
 mod connections;
 mod lifecycle;
 mod private_server;

@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 mod database;
-mod process;
+pub(crate) mod process;
+pub(crate) mod proxy;
+pub(crate) mod scenes;
 pub(crate) mod smtp;
 
 pub(crate) use database::{Db, Sql, server};
 pub(crate) use process::{NodeProcess, pgchime};
+pub(crate) use proxy::{Mishap, Proxy};
 
 /// Generous, because it only ever passes when a test is failing.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(60);

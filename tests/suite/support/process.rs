@@ -7,9 +7,14 @@ use tokio::process::{Child, Command};
 
 use super::{DEADLINE, eventually};
 
+/// The one that Cargo built, unless `PGCHIME_TEST_BINARY` names another.
+pub(crate) fn binary() -> String {
+    std::env::var("PGCHIME_TEST_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_pgchime").into())
+}
+
 /// The binary, with none of the developer's own database or pgchime settings.
 pub(crate) fn pgchime() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_pgchime"));
+    let mut command = Command::new(binary());
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("PG") && name != "PGCHIME_PG_BIN") {
         command.env_remove(name);
     }
@@ -53,6 +58,11 @@ impl NodeProcess {
 
     pub(crate) fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.child.id().expect("the node is running") as i32), signal).unwrap();
+    }
+
+    #[allow(dead_code, reason = "only the fault suite needs it")]
+    pub(crate) fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
     }
 
     pub(crate) async fn exited(&mut self) -> ExitStatus {
