@@ -25,6 +25,7 @@ const MIGRATIONS: &[(&str, &str)] = migrations![
     "0011_actions",
     "0012_status",
     "0013_access",
+    "0014_run_notifications",
     "0015_repair",
     "0018_agents",
 ];

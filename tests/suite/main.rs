@@ -2,6 +2,7 @@
 
 mod cluster;
 mod connections;
+mod handlers;
 mod lifecycle;
 mod private_server;
 mod schedules;
