@@ -125,7 +125,8 @@ END $$;
 CREATE FUNCTION chime.leave(node bigint, unanswered bigint[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    DELETE FROM chime.leases WHERE node_id IN (SELECT node_id FROM chime.leases WHERE node_id = node FOR UPDATE SKIP LOCKED);
+    -- This waits, because the node's last heartbeat often still holds the row.
+    DELETE FROM chime.leases WHERE node_id = node;
     PERFORM chime.sweep(node, unanswered);
     PERFORM pg_notify('chime', 'nodes');
 END $$;
