@@ -76,6 +76,12 @@ CREATE FUNCTION chime.is_unrun(status text, shard integer) RETURNS boolean
 LANGUAGE sql IMMUTABLE
 RETURN status IN ('missed', 'skipped') AND shard = 0;
 
+-- Whether a run within a stretch is for one of its slots. A manual run is only if it was given a slot's time, as its
+-- fraction of a second shows.
+CREATE FUNCTION chime.stands_in(origin text, scheduled_for timestamptz, first_slot timestamptz) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN origin <> 'manual' OR extract(microseconds FROM scheduled_for - first_slot) % 100000 = 0;
+
 -- What is still open of a run that did not succeed, by shard. Nothing, if a later attempt stands for it.
 CREATE FUNCTION chime.gaps_of(
     run bigint, job bigint, first_slot timestamptz, last_slot timestamptz, slot_count bigint, of_shard integer,
@@ -92,8 +98,7 @@ BEGIN
                bool_or(r.finished_at IS NULL)
         FROM chime.runs r
         WHERE r.job_id = job AND r.scheduled_for BETWEEN first_slot AND last_slot AND (r.shard = of_shard OR unrun AND r.shard < shards)
-          -- A manual run is for one of a stretch's slots only if it was given that time, as its fraction of a second shows.
-          AND (r.origin <> 'manual' OR extract(microseconds FROM r.scheduled_for - first_slot) % 100000 = 0)
+          AND chime.stands_in(r.origin, r.scheduled_for, first_slot)
         GROUP BY r.shard
         UNION ALL
         SELECT p.shard, p.slots, false FROM chime.pruned_in_stretches p

@@ -66,6 +66,7 @@ mod node;
 mod registry;
 mod store;
 mod sync;
+mod tools;
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]

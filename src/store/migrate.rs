@@ -27,6 +27,7 @@ const MIGRATIONS: &[(&str, &str)] = migrations![
     "0013_access",
     "0014_run_notifications",
     "0015_repair",
+    "0016_retention",
     "0018_agents",
 ];
 

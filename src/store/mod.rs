@@ -16,6 +16,7 @@ mod changes;
 mod definition;
 mod endings;
 mod error;
+pub(crate) mod evidence;
 mod grants;
 mod job_list;
 mod jobs;

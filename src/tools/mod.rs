@@ -1,0 +1,3 @@
+//! What agents, MCP, the dashboard and the command line share.
+
+pub(crate) mod why;
