@@ -150,6 +150,9 @@ BEGIN
     END IF;
 
     IF TG_OP = 'INSERT' THEN
+        IF NEW.created_at >= statement_timestamp() THEN
+            NEW.created_at := stamp;
+        END IF;
         NEW.schedule_set_at := stamp;
         NEW.slots_since := stamp;
     ELSE

@@ -68,6 +68,7 @@ BEGIN
         SET CONSTRAINTS ALL IMMEDIATE;
         RESET SESSION AUTHORIZATION;
         RESET ALL;
+        UNLISTEN *;
         IF NOT chime.commit_run(run_ids[i], tokens[i], row_count || CASE WHEN row_count = 1 THEN ' row' ELSE ' rows' END) THEN
             COMMIT;
             SET TRANSACTION READ WRITE;
@@ -80,7 +81,6 @@ BEGIN
         ignored := pg_catalog.pg_advisory_unlock_all();
         EXECUTE 'CLOSE ALL';
         DEALLOCATE ALL;
-        UNLISTEN *;
         DISCARD TEMP;
         DISCARD SEQUENCES;
     END LOOP;

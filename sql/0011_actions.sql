@@ -250,9 +250,12 @@ BEGIN
     LOOP
         run := chime.run(run_id);
         EXIT WHEN run.finished_at IS NOT NULL;
-        -- No node can see a run that this transaction queued, nor can a fixed snapshot see the run end.
+        -- No node can see a run that this transaction queued, a fixed snapshot cannot see the run end, and
+        -- CREATE INDEX CONCURRENTLY waits for this transaction. Otherwise a transaction block can stay open.
         IF pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL
-           OR pg_catalog.current_setting('transaction_isolation') <> 'read committed' THEN
+           OR pg_catalog.current_setting('transaction_isolation') <> 'read committed'
+           OR pause > 0.05 AND EXISTS (SELECT FROM pg_catalog.pg_locks l WHERE l.locktype = 'virtualxid' AND NOT l.granted
+                                       AND pg_catalog.pg_backend_pid() = ANY (pg_catalog.pg_blocking_pids(l.pid))) THEN
             COMMIT;
         END IF;
         IF pg_catalog.clock_timestamp() >= deadline THEN

@@ -48,7 +48,8 @@ impl Profile {
         if self.jitter_micros <= 0 {
             return slot;
         }
-        let gap = self.slot_after(slot).and_then(|next| (next - slot).num_microseconds());
+        let next = self.recurrence.as_ref().and_then(|recurrence| recurrence.after_slot(slot));
+        let gap = next.and_then(|next| (next - slot).num_microseconds());
         let limit = gap.map_or(self.jitter_micros, |gap| gap.min(self.jitter_micros));
         let delay = mix(job_id, slot.timestamp_micros()) % limit.unsigned_abs();
         slot.checked_add_signed(TimeDelta::microseconds(delay as i64)).unwrap_or(slot)

@@ -141,3 +141,22 @@ impl Retired {
         })
     }
 }
+
+#[cfg(test)]
+impl Definition {
+    pub(crate) fn sample(columns: Columns<'_>, kind: JobKind) -> Self {
+        Self {
+            version: 1,
+            enabled: true,
+            schedule: Ok(Schedule::new(columns).unwrap()),
+            ends_at: columns.ends_at,
+            slots_since: columns.set_at,
+            kind,
+            handler: None,
+            run_on: None,
+            transactional: None,
+            batchable: false,
+            policy: Policy::default(),
+        }
+    }
+}

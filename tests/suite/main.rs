@@ -2,8 +2,13 @@
 
 mod cluster;
 mod connections;
+mod following;
 mod handlers;
 mod lifecycle;
+mod policies;
 mod private_server;
 mod schedules;
+mod sql_jobs;
+mod start_and_stop;
 mod support;
+mod table;

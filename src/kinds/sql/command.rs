@@ -224,7 +224,7 @@ async fn row_count(reply: SimpleQueryStream) -> Result<u64, Failure> {
 }
 
 fn count_line(statement: &Statement<'_>, count: u64) -> Option<String> {
-    let counts_rows =
-        count > 0 || statement.starts_with_any(&["select", "insert", "update", "delete", "merge", "with"]);
+    let counts_rows = count > 0
+        || statement.starts_with_any(&["select", "insert", "update", "delete", "merge", "with", "table"]);
     counts_rows.then(|| format!("{count} {}", if count == 1 { "row" } else { "rows" }))
 }
