@@ -68,7 +68,7 @@ impl System {
     }
 
     /// The statement that adds the jobs of a plan; see `Contender::schedule`. A queue gets a job for each slot.
-    fn insertion(self, plan: &str) -> String {
+    pub(crate) fn insertion(self, plan: &str) -> String {
         let slots = format!(
             "(SELECT n, at + k * interval '1 second' AS at FROM ({plan}) p, generate_series(0, times - 1) k) slots"
         );

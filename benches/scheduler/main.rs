@@ -2,6 +2,7 @@
 //! nothing was lost or doubled, and prints Markdown. docs/performance.md gives the method.
 
 mod contender;
+mod embedded;
 mod lab;
 mod options;
 mod report;
@@ -13,12 +14,17 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use tokio::io::AsyncReadExt;
 
+use crate::contender::CROWD;
 use crate::lab::Lab;
 use crate::options::Options;
+use crate::report::{count, plot};
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let options = Options::parse();
+    if options.embedded {
+        return embedded::serve().await;
+    }
     let scenarios = options.chosen_scenarios();
     let mut lab = Lab::start(options).await?;
     lab.print_conditions().await?;
@@ -33,6 +39,11 @@ async fn main() -> Result<()> {
         eprintln!("{scenario} took {:.0?}", began.elapsed());
     }
     lab.targets.print();
+    if !lab.lateness.is_empty() {
+        let title = format!("Lateness beside {} jobs", count(lab.options.scaled(CROWD)));
+        plot::write(&lab.options.plot, &title, &lab.lateness)?;
+        println!("\nThe plot of lateness is in `{}`.", lab.options.plot.display());
+    }
 
     if lab.options.hold {
         eprintln!("The server is at {}. Press Enter to stop it.", lab.server.url("postgres"));

@@ -6,13 +6,13 @@ use humantime::parse_duration;
 use crate::scenarios::Scenario;
 
 /// Measures pgchime beside the bare insert rate and its peers, on a PostgreSQL of its own.
-#[derive(clap::Parser)]
+#[derive(Clone, clap::Parser)]
 #[command(bin_name = "cargo bench --bench scheduler --")]
 pub(crate) struct Options {
     /// What to measure [default: the headlines, which are burst, handler, lateness and commit]
     scenarios: Vec<Scenario>,
 
-    /// Measure everything but the two soaks and old-snapshot, which can be named as well
+    /// Measure everything but the long scenarios, which can be named as well
     #[arg(long)]
     all: bool,
 
@@ -24,7 +24,7 @@ pub(crate) struct Options {
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     pub rounds: u16,
 
-    /// How long soak, heavy-soak, old-snapshot or idle lasts [default: 10m, 10m, 3m and 1m]
+    /// How long idle and the long scenarios last [default: 1m for idle, 10m for the soaks, otherwise 3m]
     #[arg(long, value_parser = parse_duration)]
     pub duration: Option<Duration>,
 
@@ -32,7 +32,7 @@ pub(crate) struct Options {
     #[arg(long)]
     pub no_peers: bool,
 
-    /// Where the lateness scenario writes its plot
+    /// Where to write the plot of lateness
     #[arg(long, value_name = "FILE", default_value = concat!(env!("CARGO_TARGET_TMPDIR"), "/lateness.svg"))]
     pub plot: PathBuf,
 
@@ -55,6 +55,10 @@ pub(crate) struct Options {
     /// Keep the server up at the end, to look inside
     #[arg(long)]
     pub hold: bool,
+
+    /// Be the application with the handler, as the benchmark's own child
+    #[arg(long, hide = true)]
+    pub embedded: bool,
 
     /// Cargo passes this to every benchmark
     #[arg(long, hide = true)]

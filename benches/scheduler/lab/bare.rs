@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
-use super::{Db, Lab, Login, Meter, isolated_command};
+use super::{Db, Lab, isolated_command};
 
 const SCRIPT: &str = "INSERT INTO hits VALUES (:client_id, clock_timestamp());\n";
 const ROUNDS: usize = 3;
@@ -34,14 +34,10 @@ impl Bare {
         let script = NamedTempFile::new()?;
         std::fs::write(&script, SCRIPT)?;
         db.run("TRUNCATE hits").await?;
-        let meter = Meter::start(lab, db, [])?;
+        let meter = lab.meter(db)?.start()?;
         let output = isolated_command(lab.server.bin_dir().join("pgbench"))
             .args(["--no-vacuum", "--client=8", "--jobs=2", "--host=127.0.0.1"])
-            .args([
-                format!("--time={SECONDS}"),
-                format!("--port={port}"),
-                format!("--username={}", Login::ROLE),
-            ])
+            .args([format!("--time={SECONDS}"), format!("--port={port}"), format!("--username={}", Db::ROLE)])
             .arg("--file")
             .arg(script.path())
             .arg(&db.name)

@@ -13,19 +13,17 @@ pub(super) struct Login {
 }
 
 impl Login {
-    pub(super) const ROLE: &str = "bench";
-
     pub(super) async fn create(admin: &Db) -> Result<Self> {
         let password = format!("{:032x}", rand::random::<u128>());
         admin
-            .run(&format!("CREATE ROLE {} LOGIN PASSWORD '{password}' IN ROLE pg_checkpoint", Self::ROLE))
+            .run(&format!("CREATE ROLE {} LOGIN PASSWORD '{password}' IN ROLE pg_checkpoint", Db::ROLE))
             .await?;
         Ok(Self { password })
     }
 
     pub(super) async fn create_database(&self, server: &PrivateServer, admin: &Db, name: &str) -> Result<Db> {
-        admin.run(&format!("CREATE DATABASE {name} OWNER {}", Self::ROLE)).await?;
-        let db = Db::connect(name, server.url_as(Self::ROLE, &self.password, name)).await?;
+        admin.run(&format!("CREATE DATABASE {name} OWNER {}", Db::ROLE)).await?;
+        let db = Db::connect(name, server.url_as(Db::ROLE, &self.password, name)).await?;
         db.run(
             "CREATE TABLE hits (n bigint, at timestamptz);
              CREATE TABLE ticks (n bigint, at timestamptz, slot timestamptz)",
@@ -45,6 +43,8 @@ pub(crate) struct Db {
 }
 
 impl Db {
+    pub(crate) const ROLE: &str = "bench";
+
     pub(crate) async fn connect(name: &str, url: String) -> Result<Self> {
         let client = Target::parse_isolated(&url)?.connect().await?;
         let backend = client.query_typed_one("SELECT pg_backend_pid()", &[]).await?.get(0);

@@ -22,6 +22,7 @@ pub(crate) use self::process::{Process, isolated_command};
 pub(crate) use self::usage::{Cpu, Meter};
 use crate::contender::System;
 use crate::options::Options;
+use crate::report::plot::Series;
 use crate::report::{Targets, number};
 
 /// The rest are PostgreSQL's defaults, so commits are durable. The WAL sizes keep checkpoints out of a burst.
@@ -35,6 +36,8 @@ const SETTINGS: [(&str, &str); 4] = [
 pub(crate) struct Lab {
     pub options: Options,
     pub targets: Targets,
+    /// For the plot.
+    pub lateness: Vec<Series>,
     /// For each system, a database with the idle jobs, which are slow to load.
     pub crowds: HashMap<System, Rc<Db>>,
     /// As the superuser.
@@ -54,8 +57,8 @@ impl Lab {
             .await?;
         let admin = Db::connect("postgres", server.url("postgres")).await?;
         let login = Login::create(&admin).await?;
-        let (targets, crowds) = Default::default();
-        Ok(Self { options, targets, crowds, admin, login, databases: 0, bare: None, server })
+        let (targets, lateness, crowds) = Default::default();
+        Ok(Self { options, targets, lateness, crowds, admin, login, databases: 0, bare: None, server })
     }
 
     pub(crate) async fn print_conditions(&self) -> Result<()> {
@@ -116,6 +119,11 @@ impl Lab {
     /// Starts `pgchime run` with these flags, and waits until it has read the jobs.
     pub(crate) async fn node(&self, url: &str, flags: &[&str]) -> Result<Process> {
         Process::spawn(self.node_command(url).args(flags))?.ready().await
+    }
+
+    /// A meter for the server, less the work that it does for the benchmark's own connection to `db`.
+    pub(crate) fn meter(&self, db: &Db) -> Result<Meter> {
+        Ok(Meter::new(self.server.pid().context("the server is not running")?.cast_signed(), db.backend))
     }
 
     /// Measured once, when first needed.

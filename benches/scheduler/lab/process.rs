@@ -85,14 +85,14 @@ impl Process {
         usage::megabytes(&format!("/proc/{}/status", self.pid), "VmHWM:")
     }
 
-    /// Stops it gracefully.
-    pub(crate) async fn stop(self) -> Result<()> {
-        self.end_with(Signal::SIGTERM).await
+    pub(crate) fn signal(&mut self, signal: Signal) -> Result<()> {
+        self.check_alive()?;
+        Ok(kill(Pid::from_raw(self.pid), signal)?)
     }
 
-    pub(crate) async fn end_with(mut self, signal: Signal) -> Result<()> {
-        self.check_alive()?;
-        kill(Pid::from_raw(self.pid), signal)?;
+    /// Stops it gracefully.
+    pub(crate) async fn stop(mut self) -> Result<()> {
+        self.signal(Signal::SIGTERM)?;
         tokio::time::timeout(Duration::from_secs(60), self.child.wait())
             .await
             .context("a process did not stop")??;

@@ -7,8 +7,6 @@ use anyhow::{Context, Result};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 
-use super::{Db, Lab};
-
 /// The unit of times in /proc, which Linux fixes at a hundredth of a second.
 const TICK: Duration = Duration::from_millis(10);
 
@@ -35,11 +33,16 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
-    pub(crate) fn start(lab: &Lab, db: &Db, nodes: impl IntoIterator<Item = i32>) -> Result<Self> {
-        let postmaster = lab.server.pid().context("the server is not running")?.cast_signed();
-        let nodes = nodes.into_iter().collect();
-        let meter = Self { nodes, postmaster, observer: db.backend, before: Cpu::default() };
-        Ok(Self { before: meter.read()?, ..meter })
+    pub(super) fn new(postmaster: i32, observer: i32) -> Self {
+        Self { nodes: Vec::new(), postmaster, observer, before: Cpu::default() }
+    }
+
+    pub(crate) fn with_nodes(self, pids: impl IntoIterator<Item = i32>) -> Self {
+        Self { nodes: pids.into_iter().collect(), ..self }
+    }
+
+    pub(crate) fn start(self) -> Result<Self> {
+        Ok(Self { before: self.read()?, ..self })
     }
 
     pub(crate) fn read(&self) -> Result<Cpu> {

@@ -14,10 +14,10 @@ const ROW: f64 = 46.0;
 /// Keeps a lateness of zero or less on the axis.
 const LEAST_MILLIS: f64 = 0.01;
 
-pub(crate) struct Series<'a> {
+pub(crate) struct Series {
     pub name: String,
     pub ours: bool,
-    pub millis: &'a Sample,
+    pub millis: Sample,
 }
 
 /// Whole powers of ten.
@@ -27,7 +27,7 @@ struct Axis {
 }
 
 impl Axis {
-    fn around(series: &[Series<'_>]) -> Self {
+    fn around(series: &[Series]) -> Self {
         let least = series.iter().map(|it| it.millis.quantile(0.01)).fold(1.0, f64::min).max(LEAST_MILLIS);
         let most = series.iter().map(|it| it.millis.p99()).fold(10.0, f64::max);
         Self { lowest: least.log10().floor() as i32, highest: most.log10().ceil() as i32 }
@@ -51,7 +51,7 @@ impl Axis {
         (self.lowest..=self.highest).map(decade).collect()
     }
 
-    fn row(&self, series: &Series<'_>, y: f64) -> String {
+    fn row(&self, series: &Series, y: f64) -> String {
         let [p1, p25, p50, p75, p99] =
             [0.01, 0.25, 0.5, 0.75, 0.99].map(|it| self.x(series.millis.quantile(it)));
         let (colour, weight) = if series.ours { ("#0969da", 700) } else { ("#818b98", 400) };
@@ -70,7 +70,7 @@ impl Axis {
     }
 }
 
-pub(crate) fn write(path: &Path, title: &str, series: &[Series<'_>]) -> Result<()> {
+pub(crate) fn write(path: &Path, title: &str, series: &[Series]) -> Result<()> {
     let axis = Axis::around(series);
     let bottom = TOP + ROW * series.len() as f64;
     let (height, grid) = (bottom + 34.0, axis.grid(bottom));

@@ -7,9 +7,11 @@ use anyhow::{Result, ensure};
 use crate::contender::{CROWD, Contender, System};
 use crate::lab::Lab;
 use crate::lab::clock::{literal, second_after, sleep_until};
-use crate::report::Limit::{AtMost, Unset};
-use crate::report::plot::{self, Series};
+use crate::report::Limit::{self, AtMost, Unset};
+use crate::report::plot::Series;
 use crate::report::{Sample, Table, count, number};
+
+pub(super) const P99_LIMIT: Limit = AtMost(5.0);
 
 /// Probes are spread evenly over each second. A prime number of them keeps out of step with any poll or tick.
 const PROBES: i64 = 41;
@@ -58,38 +60,41 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
         format!("Lateness in ms, alone and {beside}"),
         &["System", "Alone: median", "p99", "Beside: median", "p99", "worst", "Times ours", "Memory, MB"],
     );
-    let mut crowded: Vec<(System, Sample)> = Vec::new();
+    let (mut ours, mut our_p99, mut apscheduler) = (f64::NAN, f64::NAN, f64::NAN);
     for system in [System::Pgchime].into_iter().chain(System::peers(lab, &mut table)) {
         let mut contender = Contender::alone(lab, system).await?;
         let alone = probe(&mut contender).await?;
         contender.stop(lab).await?;
 
         let mut contender = Contender::in_crowd(lab, system).await?;
-        let beside = probe(&mut contender).await?;
+        let crowded = probe(&mut contender).await?;
         let memory = contender.process.resident_megabytes()?;
         contender.stop(lab).await?;
 
-        let ratio = beside.median() / crowded.first().map_or(&beside, |(_, ours)| ours).median();
-        let figures =
-            [alone.median(), alone.p99(), beside.median(), beside.p99(), beside.max(), ratio, memory];
-        table.row(system, figures.map(number));
-        crowded.push((system, beside));
+        let (median, p99) = (crowded.median(), crowded.p99());
+        match system {
+            System::Pgchime => (ours, our_p99) = (median, p99),
+            System::Apscheduler => apscheduler = median,
+            System::Pgqueuer | System::Graphile => {}
+        }
+        table.row(
+            system,
+            [alone.median(), alone.p99(), median, p99, crowded.max(), median / ours, memory].map(number),
+        );
+        lab.lateness.push(Series {
+            name: system.to_string(),
+            ours: system == System::Pgchime,
+            millis: crowded,
+        });
     }
-
-    let series = crowded.iter().map(|(system, millis)| Series {
-        name: system.to_string(),
-        ours: *system == System::Pgchime,
-        millis,
-    });
-    plot::write(&lab.options.plot, &format!("Lateness {beside}"), &Vec::from_iter(series))?;
-    table.note(format!("The plot is in `{}`.", lab.options.plot.display()));
     table.print();
-
-    let ours = &crowded[0].1;
-    let apscheduler = crowded.iter().find(|(system, _)| *system == System::Apscheduler);
-    let share = ours.median() / apscheduler.map_or(f64::NAN, |(_, theirs)| theirs.median());
-    lab.targets.judge(&format!("Lateness {beside}: median over APScheduler's"), share, AtMost(0.5), Unset);
-    lab.targets.judge(&format!("Lateness {beside}: median, ms"), ours.median(), Unset, AtMost(1.0));
-    lab.targets.judge(&format!("Lateness {beside}: p99, ms"), ours.p99(), AtMost(5.0), Unset);
+    lab.targets.judge(
+        &format!("Lateness {beside}: median over APScheduler's"),
+        ours / apscheduler,
+        AtMost(0.5),
+        Unset,
+    );
+    lab.targets.judge(&format!("Lateness {beside}: median, ms"), ours, Unset, AtMost(1.0));
+    lab.targets.judge(&format!("Lateness {beside}: p99, ms"), our_p99, P99_LIMIT, Unset);
     Ok(())
 }

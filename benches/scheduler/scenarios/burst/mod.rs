@@ -3,13 +3,15 @@
 mod ours;
 mod rounds;
 mod theirs;
+mod witness;
 
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
 
 use self::ours::{Jobs, Work};
-use self::rounds::{BurstTable, Rounds};
+pub(super) use self::rounds::{BurstTable, Rounds, Volley, collect_hits};
+use self::witness::Witness;
 use super::lateness;
 use crate::contender::{Contender, System};
 use crate::lab::{Bare, DelayProxy, Lab};
@@ -22,14 +24,35 @@ fn few_rounds(lab: &Lab) -> u16 {
     lab.options.rounds.min(3)
 }
 
+pub(super) async fn cron_jobs(lab: &mut Lab, size: i64) -> Result<Rounds> {
+    ours::measure(lab, Work::Cron, size, 1, few_rounds(lab)).await
+}
+
+async fn cron_jobs_on(lab: &Lab, node: &mut Contender) -> Result<Rounds> {
+    let nodes = std::slice::from_mut(&mut node.process);
+    Rounds::measure(
+        lab,
+        &mut Jobs::new(&node.db, nodes, Work::Cron, lab.options.scaled(SIZE)),
+        few_rounds(lab),
+    )
+    .await
+}
+
+/// Prints the usual burst, on a node that has been through something else.
+pub(super) async fn on(lab: &mut Lab, node: &mut Contender, title: &str) -> Result<()> {
+    let mut bursts = BurstTable::new(title, lab.bare().await?);
+    bursts.add("cron SQL", &cron_jobs_on(lab, node).await?);
+    bursts.table.print();
+    Ok(())
+}
+
 pub(super) async fn headline(lab: &mut Lab) -> Result<()> {
     let size = lab.options.scaled(SIZE);
     let mut bursts = BurstTable::new("A burst of SQL jobs", lab.bare().await?);
     let ours = ours::measure(lab, Work::Cron, size, 1, lab.options.rounds).await?;
     bursts.add("pgchime, cron", &ours);
-    let share = 100.0 * ours.rate() / bursts.bare.rate;
     let figure = format!("Burst of {} cron SQL jobs, % of the bare rate", count(size));
-    lab.targets.judge(&figure, share, AtLeast(40.0), AtLeast(90.0));
+    lab.targets.judge(&figure, 100.0 * ours.rate() / bursts.bare.rate, AtLeast(40.0), AtLeast(90.0));
 
     let mut ratios = Vec::new();
     for peer in System::peers(lab, &mut bursts.table) {
@@ -47,14 +70,23 @@ pub(super) async fn headline(lab: &mut Lab) -> Result<()> {
     Ok(())
 }
 
+pub(super) async fn handler(lab: &mut Lab) -> Result<()> {
+    let size = lab.options.scaled(SIZE);
+    let mut bursts = BurstTable::new("A burst of handler jobs", lab.bare().await?);
+    let rounds = ours::measure(lab, Work::Outside(Witness::Handler), size, 1, lab.options.rounds).await?;
+    bursts.add("no-op handler", &rounds);
+    bursts.table.print();
+    let figure = format!("Burst of {} no-op handler jobs, % of the bare rate", count(size));
+    lab.targets.judge(&figure, 100.0 * rounds.rate() / bursts.bare.rate, AtLeast(100.0), AtLeast(200.0));
+    Ok(())
+}
+
 pub(super) async fn sizes(lab: &mut Lab) -> Result<()> {
     let mut bursts = BurstTable::new("Bursts by size", lab.bare().await?);
-    let few = few_rounds(lab);
-    for (size, rounds) in
-        [(1, few), (100, few), (lab.options.scaled(SIZE), few), (lab.options.scaled(10 * SIZE), 1)]
-    {
-        bursts.add("cron SQL", &ours::measure(lab, Work::Cron, size, 1, rounds).await?);
+    for size in [1, 100, lab.options.scaled(SIZE)] {
+        bursts.add("cron SQL", &cron_jobs(lab, size).await?);
     }
+    bursts.add("cron SQL", &ours::measure(lab, Work::Cron, lab.options.scaled(10 * SIZE), 1, 1).await?);
     bursts.table.print();
     Ok(())
 }
@@ -68,18 +100,28 @@ pub(super) async fn variety(lab: &mut Lab) -> Result<()> {
     ] {
         bursts.add(label, &ours::measure(lab, work, lab.options.scaled(SIZE), 1, few_rounds(lab)).await?);
     }
-    bursts
-        .table
-        .note("The slow jobs sleep for a second. The figures of that row are for the fast jobs among them.");
+    bursts.table.note("The slow jobs sleep for a second. The lateness in that row is that of the fast ones.");
+    bursts.table.print();
+    Ok(())
+}
+
+pub(super) async fn kinds(lab: &mut Lab) -> Result<()> {
+    let mut bursts = BurstTable::new("Bursts of HTTP and shell jobs", lab.bare().await?);
+    for (label, witness, size) in
+        [("HTTP", Witness::http().await?, SIZE), ("shell", Witness::shell()?, SIZE / 10)]
+    {
+        let rounds = ours::measure(lab, Work::Outside(witness), lab.options.scaled(size), 1, few_rounds(lab));
+        bursts.add(label, &rounds.await.context(label)?);
+    }
     bursts.table.print();
     Ok(())
 }
 
 pub(super) async fn nodes(lab: &mut Lab) -> Result<()> {
     let mut bursts = BurstTable::new("One node and three", lab.bare().await?);
-    let (size, rounds) = (lab.options.scaled(SIZE), few_rounds(lab));
-    let one = ours::measure(lab, Work::Cron, size, 1, rounds).await?;
-    let three = ours::measure(lab, Work::Cron, size, 3, rounds).await?;
+    let size = lab.options.scaled(SIZE);
+    let one = cron_jobs(lab, size).await?;
+    let three = ours::measure(lab, Work::Cron, size, 3, few_rounds(lab)).await?;
     bursts.add("one node", &one);
     bursts.add("three nodes", &three);
     bursts.table.print();
@@ -95,11 +137,9 @@ pub(super) async fn delay(lab: &mut Lab) -> Result<()> {
     let mut bursts = BurstTable::new(title, Bare::measure(lab, proxy.port).await?);
 
     let process = lab.node(&proxy.url(&db), &[]).await?;
-    let mut node = Contender { system: System::Pgchime, db: Rc::clone(&db), process };
+    let mut node = Contender { system: System::Pgchime, db, process };
     let lateness = lateness::probe(&mut node).await?;
-    let mut jobs =
-        Jobs::new(&db, std::slice::from_mut(&mut node.process), Work::Cron, lab.options.scaled(SIZE));
-    bursts.add("cron SQL", &Rounds::measure(lab, &mut jobs, few_rounds(lab)).await?);
+    bursts.add("cron SQL", &cron_jobs_on(lab, &mut node).await?);
     node.stop(lab).await?;
 
     let (median, p99) = (number(lateness.median()), number(lateness.p99()));

@@ -1,11 +1,14 @@
-//! pgchime's bursts of SQL jobs.
+//! pgchime's bursts.
+
+use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
 
 use super::rounds::{Rounds, Volley, collect_hits};
+use super::witness::Witness;
 use crate::contender::HIT;
 use crate::lab::clock::{Time, literal};
-use crate::lab::{Db, Lab, Process};
+use crate::lab::{Db, Lab, Process, isolated_command};
 use crate::report::Sample;
 
 const ZONES: &str = "(ARRAY['UTC', 'Europe/Berlin', 'Europe/London', 'America/New_York', 'America/Sao_Paulo',
@@ -18,7 +21,6 @@ const TEXTS: &str = "format((ARRAY[
     'SELECT chime.scheduled_for(); INSERT INTO hits VALUES (%s, clock_timestamp())',
     'DO $$ BEGIN INSERT INTO hits VALUES (%s, clock_timestamp()); END $$'])[1 + n % 5], n)";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Work {
     /// Cron jobs that each insert their own number.
     Cron,
@@ -27,6 +29,8 @@ pub(super) enum Work {
     Varied,
     /// One in a thousand sleeps for a second, and one in a hundred fails. The rest are timed.
     Mixed,
+    /// Not SQL. These count as late until the end of their run is recorded.
+    Outside(Witness),
 }
 
 /// The jobs `burst-0`, `burst-1` and so on, in a database where nodes are running.
@@ -46,11 +50,16 @@ impl<'a> Jobs<'a> {
 
     /// The numbers of slow and of failing jobs.
     fn troublemakers(&self) -> (i64, i64) {
-        if self.work == Work::Mixed { ((self.size + 998) / 1000, (self.size + 97) / 100) } else { (0, 0) }
+        if matches!(self.work, Work::Mixed) {
+            ((self.size + 998) / 1000, (self.size + 97) / 100)
+        } else {
+            (0, 0)
+        }
     }
 
     fn definition(&self) -> String {
-        match self.work {
+        match &self.work {
+            Work::Outside(witness) => format!("{}, NULL::text", witness.kind_and_command()),
             Work::Cron | Work::OneShot => format!("'sql', {HIT}, NULL::text"),
             Work::Varied => format!("'sql', {TEXTS}, {ZONES}"),
             Work::Mixed => format!(
@@ -106,7 +115,7 @@ impl Volley for Jobs<'_> {
         self.db.run("VACUUM ANALYZE chime.cron_jobs, chime.job_log, chime.progress").await
     }
 
-    async fn is_over(&mut self, _: Time) -> Result<bool> {
+    async fn is_over(&mut self) -> Result<bool> {
         self.nodes.iter_mut().try_for_each(Process::check_alive)?;
         // Settled runs only, because settling is part of a job's cost.
         self.db.get(&format!("SELECT count(*) >= {} FROM ONLY {}", self.size, self.this_round())).await
@@ -128,7 +137,16 @@ impl Volley for Jobs<'_> {
             "{jobs} of {size} jobs have a run for the slot. Of {runs} runs {successes} succeeded. An error: {:?}",
             row.get::<_, Option<&str>>(3)
         );
-        let millis = collect_hits(self.db, slot, size - slow - failing).await?;
+        let millis = match &self.work {
+            Work::Outside(witness) => {
+                let names = witness.names(&mut self.nodes[0]).await?;
+                let (effects, jobs) = (names.len() as i64, HashSet::<String>::from_iter(names).len() as i64);
+                ensure!(effects == size && jobs == size, "{jobs} of {size} jobs ran, with {effects} effects");
+                let ends = "SELECT 1000 * date_part('epoch', finished_at - scheduled_for)";
+                self.db.column(&format!("{ends} FROM {}", self.this_round())).await?.into_iter().collect()
+            }
+            _ => collect_hits(self.db, slot, size - slow - failing).await?,
+        };
         ensure!(millis.min() >= 0.0, "a job ran {} ms early", -millis.min());
         Ok(millis)
     }
@@ -145,7 +163,14 @@ pub(super) async fn measure(
     let db = lab.database().await?;
     let mut running = Vec::new();
     for _ in 0..nodes {
-        running.push(lab.node(&db.url, &[]).await?);
+        running.push(match work {
+            Work::Outside(Witness::Handler) => {
+                let mut application = isolated_command(std::env::current_exe()?);
+                Process::spawn(application.arg("--embedded").env("DATABASE_URL", &db.url))?.ready().await?
+            }
+            Work::Outside(Witness::Shell(_)) => lab.node(&db.url, &["--allow-shell"]).await?,
+            _ => lab.node(&db.url, &[]).await?,
+        });
     }
     let measured = Rounds::measure(lab, &mut Jobs::new(&db, &mut running, work, size), rounds).await?;
     drop(running);

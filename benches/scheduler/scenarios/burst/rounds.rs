@@ -13,20 +13,20 @@ use crate::report::{Sample, Table, count, number, percent};
 const QUIET: Duration = Duration::from_millis(150);
 
 /// Jobs that can be made due all at once, again and again.
-pub(super) trait Volley {
+pub(crate) trait Volley {
     fn db(&self) -> &Db;
     fn size(&self) -> i64;
     /// The processes whose time counts as the node's.
     fn pids(&self) -> Vec<i32>;
     /// Makes every job due at `slot`, and returns once the scheduler knows.
     async fn arm(&mut self, slot: Time) -> Result<()>;
-    async fn is_over(&mut self, slot: Time) -> Result<bool>;
+    async fn is_over(&mut self) -> Result<bool>;
     /// Checks that nothing was lost or doubled, and returns each job's lateness in milliseconds.
     async fn collect(&mut self, slot: Time) -> Result<Sample>;
 }
 
 /// `collect` for jobs that insert into `hits`, which it empties.
-pub(super) async fn collect_hits(db: &Db, slot: Time, expected: i64) -> Result<Sample> {
+pub(crate) async fn collect_hits(db: &Db, slot: Time, expected: i64) -> Result<Sample> {
     let row = db.row("SELECT count(*), count(DISTINCT n) FROM hits").await?;
     let (effects, jobs): (i64, i64) = (row.get(0), row.get(1));
     ensure!(effects == expected && jobs == expected, "{jobs} of {expected} jobs ran, with {effects} effects");
@@ -41,13 +41,13 @@ struct Round {
     cpu: Cpu,
 }
 
-pub(super) struct Rounds {
+pub(crate) struct Rounds {
     size: i64,
     rounds: Vec<Round>,
 }
 
 impl Rounds {
-    pub(super) async fn measure(lab: &Lab, volley: &mut impl Volley, wanted: u16) -> Result<Self> {
+    pub(crate) async fn measure(lab: &Lab, volley: &mut impl Volley, wanted: u16) -> Result<Self> {
         let size = volley.size();
         let mut lead = 2 * QUIET + Duration::from_micros(100) * size as u32;
         let mut rounds = Vec::new();
@@ -57,7 +57,7 @@ impl Rounds {
             lead = 2 * QUIET + began.elapsed().mul_f64(1.3);
             // A round whose arming ran into its slot would measure the arming, so it is run out and repeated.
             let in_time = Utc::now() < slot - QUIET;
-            let round = Self::fire(lab, volley, slot).await?;
+            let round = Self::fire(lab.meter(volley.db())?, volley, slot).await?;
             rounds.extend(in_time.then_some(round));
             if rounds.len() == usize::from(wanted) {
                 break;
@@ -68,17 +68,17 @@ impl Rounds {
     }
 
     /// One round, of jobs that are armed.
-    pub(super) async fn once(lab: &Lab, volley: &mut impl Volley, slot: Time) -> Result<Self> {
-        Ok(Self { size: volley.size(), rounds: vec![Self::fire(lab, volley, slot).await?] })
+    pub(crate) async fn once(meter: Meter, volley: &mut impl Volley, slot: Time) -> Result<Self> {
+        Ok(Self { size: volley.size(), rounds: vec![Self::fire(meter, volley, slot).await?] })
     }
 
-    async fn fire(lab: &Lab, volley: &mut impl Volley, slot: Time) -> Result<Round> {
+    async fn fire(meter: Meter, volley: &mut impl Volley, slot: Time) -> Result<Round> {
         sleep_until(slot - QUIET).await;
-        let meter = Meter::start(lab, volley.db(), volley.pids())?;
+        let meter = meter.with_nodes(volley.pids()).start()?;
         // Looking takes time in proportion to the size, so this keeps it near one percent of a core.
         let pause = Duration::from_millis(50) + Duration::from_micros(10) * volley.size() as u32;
         sleep_until(slot + pause).await;
-        wait_for("the burst to end", pause, async || volley.is_over(slot).await).await?;
+        wait_for("the burst to end", pause, async || volley.is_over().await).await?;
         Ok(Round { cpu: meter.read()?, lateness: volley.collect(slot).await? })
     }
 
@@ -91,19 +91,19 @@ impl Rounds {
     }
 
     /// Jobs a second, in the median round.
-    pub(super) fn rate(&self) -> f64 {
+    pub(crate) fn rate(&self) -> f64 {
         self.rates().median()
     }
 }
 
 /// The table of every burst scenario.
-pub(super) struct BurstTable {
+pub(crate) struct BurstTable {
     pub table: Table,
     pub bare: Bare,
 }
 
 impl BurstTable {
-    pub(super) fn new(title: impl Into<String>, bare: Bare) -> Self {
+    pub(crate) fn new(title: impl Into<String>, bare: Bare) -> Self {
         let header = [
             "Burst",
             "Jobs",
@@ -125,7 +125,7 @@ impl BurstTable {
         Self { table, bare }
     }
 
-    pub(super) fn add(&mut self, label: impl ToString, rounds: &Rounds) {
+    pub(crate) fn add(&mut self, label: impl ToString, rounds: &Rounds) {
         let rates = rounds.rates();
         let micros = |time: Duration| time.as_secs_f64() * 1e6 / rounds.size as f64;
         let cells = [

@@ -33,7 +33,7 @@ impl Volley for Jobs {
         self.db().run("VACUUM ANALYZE").await
     }
 
-    async fn is_over(&mut self, _: Time) -> Result<bool> {
+    async fn is_over(&mut self) -> Result<bool> {
         self.peer.process.check_alive()?;
         self.db().get(&format!("SELECT count(*) >= {} FROM hits", self.size)).await
     }
