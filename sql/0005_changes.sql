@@ -9,6 +9,8 @@ CREATE TABLE chime.version_log (
     job_ids   bigint[],
     logged_at timestamptz NOT NULL DEFAULT clock_timestamp()
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
+-- Compressing the ids would take an eighth of a large edit's time.
+ALTER TABLE chime.version_log ALTER job_ids SET STORAGE EXTERNAL;
 CREATE INDEX version_log_by_xid ON chime.version_log (xid);
 COMMENT ON TABLE chime.version_log IS 'Private. The statements that wrote to cron_jobs.';
 

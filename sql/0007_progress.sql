@@ -42,16 +42,17 @@ BEGIN
            CASE WHEN j.id IS NULL THEN p.revision IS NOT NULL AND p.fingerprint IS NULL
                                        AND NOT EXISTS (SELECT FROM chime.removed_jobs r WHERE r.job_id = i.id OFFSET 0)
                 ELSE p.fingerprint IS NOT DISTINCT FROM j.fingerprint END,
-           CASE WHEN p.fingerprint IS DISTINCT FROM j.fingerprint AND p.slots_since = j.slots_since
-                THEN p.schedule_key IS DISTINCT FROM chime.schedule_key(j.whole) ELSE false END,
+           coalesce(j.edited_silently, false),
            coalesce(p.job_created_at <> j.created_at, false), p.last_slot, p.next_run_at,
-           p.last_failure_at, CASE WHEN j.suspend_after IS NOT NULL THEN chime.suspended_until(j.whole, p.whole) END,
+           p.last_failure_at, CASE WHEN p.failures_in_a_row >= j.suspend_after THEN p.last_failure_at + j.suspend_for END,
            CASE WHEN with_runs THEN (SELECT count(*) FROM chime.held_instances(i.id) h WHERE NOT h.unstarted) END,
            CASE WHEN with_runs THEN (SELECT count(DISTINCT a.scheduled_for) FROM chime.active_runs a
                                      WHERE a.job_id = i.id AND a.status = 'pending' AND a.unstarted) END,
            -- Schedules that were replaced since a node last looked, if they can still owe a slot.
            CASE WHEN (p.slots_since IS DISTINCT FROM j.slots_since OR j.id IS NULL)
-                     AND (j.version > 1 OR j.id IS NULL OR p.revision IS NOT NULL) THEN (
+                     AND (j.version > 1 OR j.id IS NULL OR p.revision IS NOT NULL)
+                     AND (j.version = p.seen_version + 1 AND j.created_at = p.job_created_at
+                          AND coalesce(p.next_run_at > j.updated_at, true)) IS NOT TRUE THEN (
                SELECT jsonb_agg(jsonb_build_object(
                           'cron_expr', l.cron_expr, 'every', date_part('epoch', l.every), 'run_at', l.run_at,
                           'timezone', l.timezone, 'starts_at', l.starts_at,
@@ -64,11 +65,11 @@ BEGIN
                  AND (l.slots_since IS DISTINCT FROM p.slots_since OR p.next_run_at <= l.changed_at)) END,
            settings.paused_at, settings.resumed_at, stamp
     FROM unnest(ids) i (id)
-    LEFT JOIN LATERAL (SELECT p.*, p AS whole FROM chime.progress p WHERE p.job_id = i.id OFFSET 0) p ON true
+    LEFT JOIN LATERAL (SELECT p.* FROM chime.progress p WHERE p.job_id = i.id OFFSET 0) p ON true
     LEFT JOIN LATERAL (
-        SELECT j.*, CASE WHEN j.suspend_after IS NOT NULL OR j.slots_since = p.slots_since
-                              AND p.fingerprint IS DISTINCT FROM chime.fingerprint(j.id, j.version, j.xmin) THEN j END AS whole,
-               chime.fingerprint(j.id, j.version, j.xmin) AS fingerprint,
+        SELECT j.*, chime.fingerprint(j.id, j.version, j.xmin) AS fingerprint,
+               CASE WHEN j.slots_since = p.slots_since AND p.fingerprint IS DISTINCT FROM chime.fingerprint(j.id, j.version, j.xmin)
+                    THEN p.schedule_key IS DISTINCT FROM chime.schedule_key(j) END AS edited_silently,
                CASE WHEN p.fingerprint IS DISTINCT FROM chime.fingerprint(j.id, j.version, j.xmin)
                     THEN array_to_string(chime.broken_rule(j), '. ') END AS broken_rule
         FROM chime.cron_jobs j WHERE j.id = i.id OFFSET 0) j ON true;

@@ -22,45 +22,45 @@ BEGIN
     RETURN true;
 END $$;
 
-CREATE FUNCTION chime.is_unchanged(job bigint, fingerprint bigint) RETURNS boolean
-LANGUAGE plpgsql SET enable_seqscan = off AS $$
+-- Runs a query through a cursor, so that the server need not hold its rows.
+CREATE FUNCTION chime.count_rows(query text) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    row_count bigint := 0;
+    discarded record;
 BEGIN
-    RETURN EXISTS (SELECT FROM chime.cron_jobs j, chime.settings s
-                   WHERE j.id = job AND chime.fingerprint(j.id, j.version, j.xmin) = is_unchanged.fingerprint
-                     AND s.only_row AND (s.paused_at IS NULL OR s.resumed_at IS NOT NULL));
+    FOR discarded IN EXECUTE query LOOP
+        row_count := row_count + 1;
+    END LOOP;
+    RETURN row_count;
 END $$;
 
 -- Runs one-statement jobs in turn, each in a transaction of its own and on a clean session, which saves a
 -- burst its round trips. No job begins after the deadline or after an edit of its row; the node releases
 -- those. `done` says how many ran. It has no SET clause, which would forbid COMMIT and reach the jobs.
+-- A job with a `query` is run by its command calling chime.count_rows($1).
 CREATE PROCEDURE chime.run_batch(
-    run_ids bigint[], tokens bigint[], job_ids bigint[], fingerprints bigint[], commands text[], returns_rows boolean[],
+    run_ids bigint[], tokens bigint[], job_ids bigint[], fingerprints bigint[], commands text[], queries text[],
     contexts text[], zones text[], deadline timestamptz, INOUT done integer DEFAULT 0)
 LANGUAGE plpgsql AS $$
 DECLARE
     run_class integer := chime.tag_class('run');
+    run_id bigint;
+    next_fingerprint bigint;
     row_count bigint;
-    discarded record;
-    ignored text;
 BEGIN
-    FOR i IN 1 .. pg_catalog.cardinality(run_ids) LOOP
-        IF i > 1 THEN
-            EXIT WHEN pg_catalog.clock_timestamp() >= deadline OR NOT chime.is_unchanged(job_ids[i], fingerprints[i]);
-        END IF;
-        ignored := pg_catalog.pg_try_advisory_xact_lock_shared(run_class, chime.tag(run_ids[i]));
-        ignored := pg_catalog.set_config('chime.run', contexts[i], true);
-        IF zones[i] IS NOT NULL THEN
-            ignored := pg_catalog.set_config('TimeZone', zones[i], true);
-        END IF;
-
-        IF returns_rows[i] THEN
-            row_count := 0;
-            FOR discarded IN EXECUTE commands[i] LOOP
-                row_count := row_count + 1;
-            END LOOP;
-        ELSE
-            EXECUTE commands[i];
+    FOREACH run_id IN ARRAY run_ids LOOP
+        done := done + 1;
+        -- One expression, because each is set up anew in every transaction.
+        IF pg_catalog.num_nulls(pg_catalog.pg_try_advisory_xact_lock_shared(run_class, chime.tag(run_id)),
+                                pg_catalog.set_config('chime.run', contexts[done], true),
+                                CASE WHEN zones[done] IS NOT NULL THEN pg_catalog.set_config('TimeZone', zones[done], true) END) >= 0
+           AND queries[done] IS NULL
+        THEN
+            EXECUTE commands[done];
             GET DIAGNOSTICS row_count = ROW_COUNT;
+        ELSE
+            EXECUTE commands[done] INTO row_count USING queries[done];
         END IF;
 
         -- Deferred triggers run first, while the job's role and settings still hold. The reset comes before
@@ -69,20 +69,29 @@ BEGIN
         RESET SESSION AUTHORIZATION;
         RESET ALL;
         UNLISTEN *;
-        IF NOT chime.commit_run(run_ids[i], tokens[i], row_count || CASE WHEN row_count = 1 THEN ' row' ELSE ' rows' END) THEN
+        IF pg_catalog.current_setting('transaction_read_only') = 'on' THEN
+            PERFORM chime.commit_run(run_id, tokens[done], NULL);
             COMMIT;
-            SET TRANSACTION READ WRITE;
-            ignored := chime.commit_run(run_ids[i], tokens[i], NULL);
         END IF;
-        COMMIT;
-        done := i;
 
-        -- Session locks go after the commit, or their next holder would not see this job's work.
-        ignored := pg_catalog.pg_advisory_unlock_all();
+        -- The fence of chime.commit_run, written out because a call and a second statement would cost a
+        -- quarter of the rate. It also looks at the next job's row.
+        SET LOCAL enable_seqscan = off;
+        UPDATE chime.active_runs
+        SET status = 'succeeded', finished_at = pg_catalog.clock_timestamp(),
+            output = CASE WHEN row_count = 1 THEN '1 row' ELSE row_count::text || ' rows' END
+        WHERE id = run_id AND token = tokens[done] AND status = 'running'
+        RETURNING (SELECT chime.fingerprint(j.id, j.version, j.xmin) FROM chime.cron_jobs j WHERE j.id = job_ids[done + 1])
+        INTO STRICT next_fingerprint;
+        COMMIT;
+
         EXECUTE 'CLOSE ALL';
         DEALLOCATE ALL;
         DISCARD TEMP;
         DISCARD SEQUENCES;
+        -- Session locks go after the commit, or their next holder would not see this job's work.
+        EXIT WHEN (pg_catalog.pg_advisory_unlock_all() IS NOT NULL AND next_fingerprint = fingerprints[done + 1]
+                   AND pg_catalog.clock_timestamp() < deadline) IS NOT TRUE;
     END LOOP;
 END $$;
 

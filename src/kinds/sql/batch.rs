@@ -127,13 +127,12 @@ impl SqlKind {
 async fn call(session: &Session, batch: &Batch) -> Result<usize, tokio_postgres::Error> {
     let started = || batch.runs.iter().map(|run| &run.started);
     let (ids, tokens) = keys(&batch.runs);
-    let (commands, returns_rows): (Vec<_>, Vec<_>) = started()
+    let (commands, queries): (Vec<_>, Vec<_>) = started()
         .map(|run| {
             let script = Script::parse(&run.command);
-            (
-                format!("{TAG}{} */ {}", run.context.run_id, script.statements[0].text),
-                script.batched() == Some(Batched::Query),
-            )
+            let query = (script.batched() == Some(Batched::Query)).then_some(script.statements[0].text);
+            let command = if query.is_some() { "SELECT chime.count_rows($1)" } else { script.statements[0].text };
+            (format!("{TAG}{} */ {command}", run.context.run_id), query)
         })
         .unzip();
     let contexts: Vec<_> =
@@ -148,7 +147,7 @@ async fn call(session: &Session, batch: &Batch) -> Result<usize, tokio_postgres:
                 (&started().map(|run| run.job_id).collect::<Vec<_>>(), Type::INT8_ARRAY),
                 (&started().map(|run| run.fingerprint).collect::<Vec<_>>(), Type::INT8_ARRAY),
                 (&commands, Type::TEXT_ARRAY),
-                (&returns_rows, Type::BOOL_ARRAY),
+                (&queries, Type::TEXT_ARRAY),
                 (&contexts, Type::TEXT_ARRAY),
                 (&started().map(|run| run.timezone.as_deref()).collect::<Vec<_>>(), Type::TEXT_ARRAY),
                 (&batch.deadline.0, Type::TIMESTAMPTZ),

@@ -102,7 +102,7 @@ pub(crate) fn failure(error: &tokio_postgres::Error) -> Failure {
     let context = refusal
         .where_()
         .and_then(|stack| stack.lines().next())
-        .filter(|line| !line.contains("/* pgchime run "));
+        .filter(|line| !["/* pgchime run ", "chime.count_rows", "chime.run_batch"].iter().any(|ours| line.contains(ours)));
     let switch = match *refusal.code() {
         SqlState::ACTIVE_SQL_TRANSACTION | SqlState::INVALID_TRANSACTION_TERMINATION => {
             Some(r#"To run the command statement by statement, set "transaction": false in task_data."#)
