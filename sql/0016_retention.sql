@@ -267,11 +267,6 @@ BEGIN
     RETURN true;
 END $$;
 
--- Whether this transaction is the one that prunes.
-CREATE FUNCTION chime.may_prune(node bigint) RETURNS boolean
-LANGUAGE sql
-RETURN chime.act_as(node) AND pg_try_advisory_xact_lock(chime.tag_class('pruner'), 0);
-
 -- One short round of pruning. Returns whether more is due.
 CREATE FUNCTION chime.prune(node bigint) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -286,7 +281,7 @@ DECLARE
     changes record;
     visited integer := 0;
 BEGIN
-    IF NOT chime.may_prune(node) THEN
+    IF NOT chime.act_as(node) OR NOT pg_try_advisory_xact_lock(chime.tag_class('pruner'), 0) THEN
         RETURN false;
     END IF;
     SELECT * INTO keep FROM chime.retention WHERE only_row;
@@ -335,7 +330,7 @@ DECLARE
     batch_size constant integer := 200;
     finished bigint[];
 BEGIN
-    IF NOT chime.may_prune(node) THEN
+    IF NOT chime.act_as(node) THEN
         RETURN false;
     END IF;
     finished := ARRAY(
@@ -351,6 +346,9 @@ BEGIN
         LIMIT batch_size FOR UPDATE SKIP LOCKED);
     IF finished = '{}' THEN
         RETURN false;
+    END IF;
+    IF NOT pg_try_advisory_xact_lock(chime.tag_class('pruner'), 0) THEN
+        RETURN true;
     END IF;
     DELETE FROM chime.cron_jobs WHERE id = ANY (finished);
     DELETE FROM ONLY chime.runs WHERE job_id = ANY (finished);

@@ -4,9 +4,11 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+mod backfill;
 mod completions;
 mod database;
 mod dev;
+mod doctor;
 mod kind_args;
 #[cfg(feature = "web")]
 mod listen;
@@ -17,6 +19,7 @@ mod migrate;
 mod next;
 mod print;
 mod run;
+mod why;
 
 /// A job scheduler whose source of truth is a PostgreSQL table.
 #[derive(Parser)]
@@ -42,6 +45,14 @@ enum Command {
     Migrate(migrate::Args),
     #[command(flatten)]
     Manage(Box<manage::Command>),
+    /// Say why a job did not run, or ran twice, and what to do about it
+    Why(why::Args),
+    /// Check the database, the nodes and the jobs. Exits with 1 on a problem
+    Doctor(doctor::Args),
+    /// List the slots that have no success
+    Gaps(backfill::GapsArgs),
+    /// Run a job's past slots that have no success, and show the progress
+    Backfill(backfill::Args),
     /// List the coming slots of an expression. Needs no database
     Next(next::Args),
     /// Print the completion script for a shell
@@ -73,6 +84,10 @@ async fn dispatch(command: Command, database: database::Database) -> anyhow::Res
         Command::Run(args) => run::run(args, &database).await?,
         Command::Migrate(args) => migrate::run(args, &database).await?,
         Command::Manage(command) => return manage::run(*command, &database).await,
+        Command::Why(args) => why::run(args, &database).await?,
+        Command::Doctor(args) => return doctor::run(args, &database).await,
+        Command::Gaps(args) => backfill::gaps(args, &database).await?,
+        Command::Backfill(args) => return backfill::run(args, &database).await,
         Command::Completions(args) => completions::run(args)?,
         Command::Next(args) => next::run(args)?,
     }

@@ -10,6 +10,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::store::Error;
 
+mod backfiller;
 mod builder;
 mod clock;
 mod dispatcher;
@@ -23,7 +24,10 @@ mod lanes;
 mod launcher;
 mod lifecycle;
 mod offers;
+mod pace;
 mod planner;
+mod pruner;
+mod repairer;
 mod running;
 mod standby;
 mod sweeper;

@@ -14,7 +14,7 @@ use super::dispatcher::{self, Message};
 use super::finisher::{self, Finished};
 use super::planner::{self, Review};
 use super::running::Running;
-use super::{Core, lock, offers, standby, sweeper};
+use super::{Core, backfiller, lock, offers, pruner, repairer, standby, sweeper};
 use crate::connect::Target;
 use crate::job::{Abilities, JobKind, Profile};
 use crate::kinds::Kind;
@@ -64,6 +64,7 @@ pub(super) struct Wakes {
     pub heartbeat: Notify,
     pub offers: Notify,
     pub sweeper: Notify,
+    pub backfiller: Notify,
 }
 
 pub(super) struct Senders {
@@ -149,6 +150,10 @@ impl Term {
         self.spawn(finisher::finish_runs(term(), tasks.finishes));
         self.spawn(finisher::settle_runs(term(), tasks.settles));
         self.spawn(sweeper::sweep(term()));
+        self.spawn(backfiller::expand_backfills(term()));
+        self.spawn(repairer::repair(term()));
+        self.spawn(pruner::prune(term()));
+        self.spawn(pruner::delete_finished_jobs(term()));
         self.spawn(term().follow_changes());
     }
 
@@ -171,6 +176,7 @@ impl Term {
                 Hint::Cancel => {
                     [&wake.heartbeat, &wake.offers, &wake.sweeper].into_iter().for_each(Notify::notify_one)
                 }
+                Hint::Backfills => wake.backfiller.notify_one(),
                 Hint::Nodes => wake.heartbeat.notify_one(),
                 Hint::Connected => wake.reconciler.reconnected(),
                 Hint::Hearing(hearing) => {

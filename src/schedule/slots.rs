@@ -127,6 +127,13 @@ impl Schedule {
         })
     }
 
+    /// Each of the slots from `from` through `through`, both included.
+    pub fn slots(&self, from: DateTime<Utc>, through: DateTime<Utc>) -> impl Iterator<Item = DateTime<Utc>> {
+        let first =
+            from.checked_sub_signed(TimeDelta::nanoseconds(1)).and_then(|before| self.next_after(before));
+        std::iter::successors(first, |&slot| self.next_after(slot)).take_while(move |&slot| slot <= through)
+    }
+
     /// How the job repeats, if it does.
     pub fn recurrence(&self) -> Option<&Recurrence> {
         match &self.rule {

@@ -20,6 +20,8 @@ pub(crate) enum Hint {
     Runs,
     /// A run is to be cancelled.
     Cancel,
+    /// A backfill was asked for, or cancelled.
+    Backfills,
     /// A node came or went.
     Nodes,
     /// The listener is connected, so whatever happened before may have gone unheard.
@@ -111,6 +113,7 @@ fn parse(payload: &str) -> Option<Hint> {
         "ping" => None,
         "runs" => Some(Hint::Runs),
         "cancel" => Some(Hint::Cancel),
+        "backfills" => Some(Hint::Backfills),
         "nodes" => Some(Hint::Nodes),
         _ => Some(Hint::Jobs(words.filter_map(|id| id.parse().ok()).collect())),
     }

@@ -6,6 +6,7 @@ mod following;
 mod handlers;
 mod lifecycle;
 mod policies;
+mod operations;
 mod private_server;
 mod schedules;
 mod sql_jobs;
