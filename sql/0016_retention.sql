@@ -76,7 +76,7 @@ CREATE TRIGGER remember_node AFTER DELETE ON chime.leases FOR EACH ROW EXECUTE F
 CREATE FUNCTION chime.queue_pruning(keep chime.retention) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
-    page_size constant integer := 50000;
+    page_size constant integer := 10000;
     run_limit constant integer := least(keep.keep_runs, keep.keep_failures);
     first_visit constant timestamptz := now() + least(keep.keep_runs_for, keep.keep_failures_for, keep.keep_changes_for);
     state chime.pruner;
@@ -233,10 +233,10 @@ BEGIN
     FROM (SELECT change_id, changed_at, changed_at > now() - keep.keep_changes_for AS young FROM chime.job_log
           WHERE id = ANY (ARRAY[job]) ORDER BY id DESC, change_id DESC LIMIT keep.keep_changes) l;
     -- Until a node has seen the job's last edit, it needs the log to tell which slots were still owed.
-    IF NOT EXISTS (SELECT FROM chime.progress p LEFT JOIN chime.cron_jobs j ON j.id = p.job_id
-                   WHERE p.job_id = job AND coalesce(p.slots_since = j.slots_since, p.fingerprint IS NULL)
-                     AND NOT EXISTS (SELECT FROM chime.removed_jobs r WHERE r.job_id = job)) THEN
-        due_at := now() + least(keep.keep_changes_for, '1 minute');
+    IF EXISTS (SELECT FROM chime.removed_jobs r WHERE r.job_id = job)
+       OR EXISTS (SELECT FROM chime.cron_jobs j LEFT JOIN chime.progress p ON p.job_id = j.id
+                  WHERE j.id = job AND p.slots_since IS DISTINCT FROM j.slots_since) THEN
+        due_at := now() + interval '1 second';
         RETURN;
     END IF;
     DELETE FROM chime.job_log WHERE change_id = ANY (ARRAY(

@@ -60,7 +60,7 @@ async fn backfill_never_collides_with_the_schedule_or_another_backfill() {
     for _ in 0..4 {
         db.exec("SELECT chime.backfill('j', now() - interval '1 s', 'infinity') FROM generate_series(1, 2)")
             .await;
-        backfill(&db, "now() - interval '2 s'", "state").await;
+        backfill(&db, "(SELECT slots_since - interval '1 s' FROM chime.cron_jobs)", "state").await;
     }
     db.until("SELECT bool_and(state = 'done' AND remaining = 0) FROM chime.backfills").await;
     assert_eq!(db.text("SELECT slot FROM hits GROUP BY slot HAVING count(*) > 1").await, "");
