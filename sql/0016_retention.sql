@@ -19,7 +19,7 @@ COMMENT ON COLUMN chime.retention.enabled IS 'False keeps all history for good.'
 COMMENT ON COLUMN chime.retention.keep_runs IS 'Runs of slots in which nothing went wrong. A job''s last success is always kept.';
 COMMENT ON COLUMN chime.retention.keep_runs_for IS 'The age limit of those runs, from their end.';
 COMMENT ON COLUMN chime.retention.keep_failures IS 'Runs of slots in which any attempt did not succeed, counted apart from the others.';
-COMMENT ON COLUMN chime.retention.keep_failures_for IS 'The age limit of those runs, of finished backfills and of chime.past_nodes.';
+COMMENT ON COLUMN chime.retention.keep_failures_for IS 'The age limit of those runs, of finished backfills and of chime.node_history.';
 COMMENT ON COLUMN chime.retention.keep_changes IS 'Rows of chime.job_changes.';
 COMMENT ON COLUMN chime.retention.keep_changes_for IS 'The age limit of those rows.';
 
@@ -60,7 +60,14 @@ CREATE TABLE chime.past_nodes (
     last_seen_at timestamptz NOT NULL
 );
 CREATE INDEX past_nodes_by_end ON chime.past_nodes (last_seen_at);
-COMMENT ON TABLE chime.past_nodes IS 'Nodes that have stopped or lost their lease, which shows whether any was alive at a missed slot.';
+COMMENT ON TABLE chime.past_nodes IS 'Private. Read chime.node_history.';
+
+CREATE VIEW chime.node_history AS
+SELECT name, kinds, handlers, labels, manual_only, started_at, last_seen_at, last_seen_at + lease > statement_timestamp() AS live
+FROM chime.leases
+UNION ALL
+SELECT name, kinds, handlers, labels, manual_only, started_at, last_seen_at, false FROM chime.past_nodes;
+COMMENT ON VIEW chime.node_history IS 'Live and past nodes, which shows whether any was alive at a missed slot.';
 
 CREATE FUNCTION chime.remember_node() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

@@ -57,7 +57,8 @@ impl Store {
             SELECT statement_timestamp(), CASE WHEN s.resumed_at IS NULL THEN s.paused_at END, s.paused_by, s.environment,
                    CASE WHEN $2 IS NOT NULL THEN (
                        SELECT g.name FROM chime.concurrency_groups g WHERE g.name = $2 AND g.max_running <= (
-                           SELECT count(*) FROM chime.active_runs a WHERE a.running_in_group = $2 AND a.status = 'running')) END,
+                           SELECT count(*) FROM chime.active_runs a
+                           WHERE a.status = 'running' AND (SELECT concurrency_group FROM chime.cron_jobs WHERE id = a.job_id) = $2)) END,
                    (SELECT coalesce(r.scheduled_through, r.scheduled_for) FROM chime.runs r
                     WHERE r.job_id = $1 AND r.scheduled_for <= statement_timestamp() ORDER BY r.scheduled_for DESC LIMIT 1)
             FROM (SELECT) one LEFT JOIN chime.settings s ON true";
@@ -78,16 +79,11 @@ impl Store {
     pub(crate) async fn nodes_at(&self, job: &Job, at: Option<Time>) -> Answer<Nodes> {
         // A node is seen twice a second, so it may have lived half a second longer.
         let select = "
-            WITH known AS NOT MATERIALIZED (
-                SELECT name, kinds, handlers, labels, manual_only, started_at, last_seen_at, last_seen_at + lease > now() AS live
-                FROM chime.leases
-                UNION ALL
-                SELECT name, kinds, handlers, labels, manual_only, started_at, last_seen_at, false FROM chime.past_nodes)
             SELECT n.*, last.* FROM (
                 SELECT count(*), count(*) FILTER (WHERE able), count(*) FILTER (WHERE able AND NOT manual_only)
-                FROM known, chime.can_run(kinds, handlers, labels, $2, $3, $4) able
+                FROM chime.node_history, chime.can_run(kinds, handlers, labels, $2, $3, $4) able
                 WHERE CASE WHEN $1 IS NULL THEN live ELSE started_at <= $1 AND last_seen_at + interval '0.5 s' >= $1 END) n
-            LEFT JOIN (SELECT name, last_seen_at FROM known WHERE last_seen_at < coalesce($1, now())
+            LEFT JOIN (SELECT name, last_seen_at FROM chime.node_history WHERE last_seen_at < coalesce($1, now())
                        ORDER BY last_seen_at DESC LIMIT 1) last ON true";
         let job = &job.definition;
         let params: &Params<'_> = &[
