@@ -524,3 +524,10 @@ BEGIN
     END LOOP;
 END $$;
 CALL chime.hold_to_indexes('gaps_of', 'unrun_between', 'advance_backfill', 'begin_repair_sweeps', 'slots_to_repair', 'advance_repair');
+
+CREATE POLICY readers ON chime.backfill_requests FOR SELECT
+USING (owner = (SELECT current_user::text) OR (SELECT chime.reads_all(current_user)));
+CREATE POLICY readers ON chime.pruned_slots FOR SELECT
+USING ((SELECT chime.reads_all(current_user)) OR EXISTS (SELECT FROM chime.cron_jobs j WHERE j.id = job_id));
+CREATE POLICY readers ON chime.pruned_in_stretches FOR SELECT
+USING ((SELECT chime.reads_all(current_user)) OR EXISTS (SELECT FROM chime.cron_jobs j WHERE j.id = job_id));

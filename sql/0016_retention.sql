@@ -367,3 +367,6 @@ BEGIN
 END $$;
 
 CALL chime.hold_to_indexes('prune', 'delete_finished_jobs');
+
+CREATE POLICY readers ON chime.retention FOR SELECT USING (true);
+CREATE POLICY readers ON chime.past_nodes FOR SELECT USING (true);

@@ -18,8 +18,8 @@ COMMENT ON COLUMN chime.transcripts.input_tokens IS 'Summed over the turns.';
 COMMENT ON COLUMN chime.transcripts.output_tokens IS 'Summed over the turns.';
 COMMENT ON COLUMN chime.transcripts.entries IS 'An array of {role, tool, text}. The role is instruction, assistant, call, result, error or note.';
 ALTER TABLE chime.transcripts ENABLE ROW LEVEL SECURITY;
-CREATE POLICY readers ON chime.transcripts FOR SELECT USING (chime.may_read(owner));
-CREATE POLICY admins ON chime.transcripts USING (chime.is_admin(chime.caller()));
+CREATE POLICY readers ON chime.transcripts FOR SELECT
+USING (owner = (SELECT current_user::text) OR (SELECT chime.reads_all(current_user)));
 
 CREATE TABLE chime.sent_mails (
     run_id          bigint NOT NULL,

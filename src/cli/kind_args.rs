@@ -12,6 +12,10 @@ pub(super) struct KindArgs {
     #[arg(long, env = "PGCHIME_ALLOW_SHELL", value_parser = BoolishValueParser::new())]
     allow_shell: bool,
 
+    /// A variable of this node's that shell jobs inherit. Repeat it, or separate names with commas
+    #[arg(long, env = "PGCHIME_SHELL_ENV", value_name = "NAME", value_delimiter = ',')]
+    shell_env: Vec<String>,
+
     /// Let requests go to link-local and cloud metadata addresses
     #[arg(long, env = "PGCHIME_ALLOW_LINK_LOCAL", value_parser = BoolishValueParser::new())]
     allow_link_local: bool,
@@ -36,6 +40,7 @@ impl KindArgs {
             .allow_link_local(self.allow_link_local)
             .http_concurrency(self.http_concurrency)
             .shell_concurrency(self.shell_concurrency);
+        let builder = self.shell_env.iter().fold(builder, |builder, name| builder.shell_env(name));
         self.secrets_dir.iter().fold(builder, NodeBuilder::secrets_dir)
     }
 }

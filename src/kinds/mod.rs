@@ -5,15 +5,18 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use serde_json::value::RawValue;
 
 use crate::job::RunStatus;
 use crate::store::{Ending, Store};
 
 pub(crate) mod handler;
+pub(crate) mod http;
 mod output;
 mod redactor;
 mod run;
 pub(crate) mod secrets;
+pub(crate) mod shell;
 pub(crate) mod sql;
 
 pub(crate) use output::Output;
@@ -97,4 +100,9 @@ pub(crate) async fn execute(kind: &dyn Kind, run: &Run, store: &Store) -> Outcom
         () = interrupted => Err(Failure::new("stopped")),
     };
     run.outcome(result)
+}
+
+/// An option's value as text: a string's content, and anything else as its JSON.
+fn plain_text(value: &RawValue) -> String {
+    serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned())
 }

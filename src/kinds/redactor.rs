@@ -10,6 +10,12 @@ const MARK: &[u8] = b"[redacted]";
 pub(super) const URL_COMPONENT: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
+/// As it stands between the quotes of a JSON string.
+pub(super) fn json_escaped(text: &str) -> String {
+    let json = serde_json::Value::from(text).to_string();
+    json[1..json.len() - 1].to_owned()
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Redactor {
     forms: Vec<Vec<u8>>,
@@ -23,14 +29,13 @@ impl Redactor {
     /// Hides a value as it is, and in the encodings in which programs commonly echo one.
     pub(super) fn hide(&mut self, value: &str) {
         let value = value.trim();
-        let json = serde_json::Value::from(value).to_string();
-        let json = &json[1..json.len() - 1];
+        let json = json_escaped(value);
         let in_url = utf8_percent_encode(value, URL_COMPONENT).to_string();
         let forms = [
             value.to_owned(),
             value.to_lowercase(),
             json.replace('/', "\\/"),
-            json.to_owned(),
+            json,
             in_url.replace("%2F", "/"),
             in_url,
             url::form_urlencoded::byte_serialize(value.as_bytes()).collect(),

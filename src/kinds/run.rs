@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use chrono::SecondsFormat;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 use url::Url;
@@ -10,7 +11,7 @@ use url::Url;
 use super::secrets::{Piece, Secrets, pieces};
 use super::sql::Checkout;
 use super::{Failure, Outcome, Output, Success};
-use crate::job::RunStatus;
+use crate::job::{RunStatus, Time};
 use crate::store::{Ending, Grant, StartedRun, Store};
 
 pub(crate) struct Run {
@@ -135,6 +136,23 @@ impl Run {
     pub(crate) fn options<T: DeserializeOwned>(&self) -> Result<T, Failure> {
         serde_json::from_str(self.started.options.as_deref().unwrap_or("{}"))
             .map_err(|error| Failure::new(format!("task_data is not valid: {error}")))
+    }
+
+    /// What the run is told, for kinds that can pass only text. An absent value is empty.
+    pub(super) fn context_fields(&self) -> [(&'static str, String); 9] {
+        let context = &self.started.context;
+        let text = |time: Time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true);
+        [
+            ("job_name", context.job_name.clone()),
+            ("run_id", context.run_id.to_string()),
+            ("scheduled_for", text(context.scheduled_for)),
+            ("last_success_slot", context.last_success_slot.map(text).unwrap_or_default()),
+            ("attempt", context.attempt.to_string()),
+            ("shard", context.shard.to_string()),
+            ("shards", context.shards.to_string()),
+            ("args", context.args.get().to_owned()),
+            ("idempotency_key", context.idempotency_key.clone()),
+        ]
     }
 
     pub(super) fn take_session(&self) -> Option<Checkout> {

@@ -3,9 +3,16 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tokio::sync::Semaphore;
+
 use super::NodeBuilder;
+use super::term::Capacity;
 use crate::connect::http::Http;
+use crate::job::JobKind;
+use crate::kinds::Kind;
+use crate::kinds::http::HttpKind;
 use crate::kinds::secrets::Secrets;
+use crate::kinds::shell::ShellKind;
 use crate::store::Error;
 
 pub(super) struct KindSettings {
@@ -13,18 +20,29 @@ pub(super) struct KindSettings {
     pub http: Http,
     pub secrets: Arc<Secrets>,
     allow_shell: bool,
+    shell_env: Vec<String>,
     http_concurrency: usize,
     shell_concurrency: usize,
 }
 
 impl Default for KindSettings {
     fn default() -> Self {
-        let (http, secrets) = <_>::default();
-        Self { http, secrets, allow_shell: false, http_concurrency: 256, shell_concurrency: 32 }
+        let (http, secrets, shell_env) = <_>::default();
+        Self { http, secrets, allow_shell: false, shell_env, http_concurrency: 256, shell_concurrency: 32 }
     }
 }
 
 impl KindSettings {
+    pub(super) fn capacities(&self) -> impl Iterator<Item = (JobKind, Capacity)> {
+        let capacity =
+            |kind: Arc<dyn Kind>, places| Capacity { kind, places: Arc::new(Semaphore::new(places)) };
+        let http = capacity(Arc::new(HttpKind(self.http.clone())), self.http_concurrency);
+        let shell = self
+            .allow_shell
+            .then(|| capacity(Arc::new(ShellKind::new(&self.shell_env)), self.shell_concurrency));
+        [(JobKind::Http, http)].into_iter().chain(shell.map(|shell| (JobKind::Shell, shell)))
+    }
+
     pub(super) fn check(&self) -> Result<(), Error> {
         for (kind, count) in [("an HTTP", self.http_concurrency), ("a shell", self.shell_concurrency)] {
             if !(1..=100_000).contains(&count) {
@@ -47,6 +65,12 @@ impl NodeBuilder {
     /// Whether to run `shell` jobs, which lets every admin of the schema run programs here. False by default.
     pub fn allow_shell(mut self, allow: bool) -> Self {
         self.config.kinds.allow_shell = allow;
+        self
+    }
+
+    /// Passes one more of this process's environment variables on to `shell` jobs.
+    pub fn shell_env(mut self, name: &str) -> Self {
+        self.config.kinds.shell_env.push(name.trim().to_owned());
         self
     }
 

@@ -100,7 +100,7 @@ impl Term {
         let job_target = target.with_application_name("pgchime job");
         let sessions = SessionPool::new(job_target, config.sql_connections, Arc::clone(&wake.dispatcher));
         let sql = Arc::new(SqlKind { store: store.clone(), sessions, node_id: id, tag_class, patience });
-        let mut kinds: HashMap<JobKind, Capacity> = HashMap::new();
+        let mut kinds: HashMap<JobKind, Capacity> = config.kinds.capacities().collect();
         kinds.extend(config.handlers.capacity(&sql).map(|capacity| (JobKind::Handler, capacity)));
 
         let runnable =

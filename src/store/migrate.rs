@@ -57,7 +57,7 @@ pub(crate) fn script(from: i32) -> String {
             "\n{text}\nINSERT INTO chime.migrations (version, name) VALUES ({version}, '{name}');\n"
         );
     }
-    sql + "\nREVOKE ALL ON ALL ROUTINES IN SCHEMA chime FROM PUBLIC;\nRESET search_path;\n"
+    sql + "\nDO $$ BEGIN PERFORM chime.seal(); END $$;\nRESET search_path;\n"
 }
 
 /// The installed version, or 0.

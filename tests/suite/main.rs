@@ -1,14 +1,18 @@
 //! Tests against a real PostgreSQL.
 
+mod access;
 mod cluster;
 mod connections;
 mod following;
 mod handlers;
+mod http_jobs;
 mod lifecycle;
-mod policies;
+mod logins;
 mod operations;
+mod policies;
 mod private_server;
 mod schedules;
+mod shell_jobs;
 mod sql_jobs;
 mod start_and_stop;
 mod support;

@@ -131,7 +131,8 @@ async fn call(session: &Session, batch: &Batch) -> Result<usize, tokio_postgres:
         .map(|run| {
             let script = Script::parse(&run.command);
             let query = (script.batched() == Some(Batched::Query)).then_some(script.statements[0].text);
-            let command = if query.is_some() { "SELECT chime.count_rows($1)" } else { script.statements[0].text };
+            let command =
+                if query.is_some() { "SELECT chime.count_rows($1)" } else { script.statements[0].text };
             (format!("{TAG}{} */ {command}", run.context.run_id), query)
         })
         .unzip();

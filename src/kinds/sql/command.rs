@@ -107,6 +107,10 @@ impl<'a> Command<'a> {
             }
         }
         replies.push((self.send(BEFORE_COMMIT).await?, None));
+        if self.run.started.tenant.is_some() {
+            // Whoever takes over from a frozen node cannot end another role's backend, and its locks.
+            replies.push((self.send("SET LOCAL idle_in_transaction_session_timeout = '10s'").await?, None));
+        }
 
         let mut counts = Vec::new();
         for (reply, statement) in replies {
@@ -116,6 +120,9 @@ impl<'a> Command<'a> {
         counts.iter().for_each(|line| self.run.output.line(line));
         self.check_skipped_tables(script.statements.iter().any(Statement::maintains_named_tables))?;
 
+        if self.fenced && self.run.started.tenant.is_some() {
+            return self.session.commit_as_tenant(self.run).await.map_err(|error| failure(&error));
+        }
         if self.fenced {
             return self.session.commit(self.run, RESET).await.map_err(|error| failure(&error));
         }

@@ -13,10 +13,12 @@ use crate::store::Store;
 
 mod batch;
 mod command;
+mod login;
 mod pool;
 mod session;
 
 pub(crate) use batch::{Batch, Fate};
+pub(crate) use login::Login;
 pub(crate) use pool::{Checkout, SessionPool};
 pub(crate) use session::{BEFORE_COMMIT, Session, failure};
 
@@ -36,6 +38,7 @@ struct Options {
     transaction: Option<bool>,
     settings: BTreeMap<String, serde_json::Value>,
     database: Option<String>,
+    connection: Option<String>,
 }
 
 impl Kind for SqlKind {
@@ -43,18 +46,15 @@ impl Kind for SqlKind {
         Box::pin(async move {
             let mut place = run.take_session().expect("SQL runs start with a session");
             let options: Options = run.options()?;
-            if run.started.tenant.is_some() {
-                return Err(Failure::new("the job's owner is no admin"));
-            }
-            if let Some(database) =
-                options.database.as_deref().filter(|&name| name != self.store.target().database())
-            {
+            let (database, connection) = (options.database.as_deref(), options.connection.as_deref());
+            if let Some(login) = Login::choose(self.store.target(), run, database, connection).await? {
                 place.vacate();
-                let target = self.store.target().with_database(database).with_application_name("pgchime job");
-                let session = Session::open(&target).await.map_err(Failure::new)?;
-                return self.run_on(&session, run, &options, false).await.0;
+                return self.run_apart(&login, run, &options).await;
             }
-            let (result, clean) = self.run_on(place.begin(), run, &options, true).await;
+            let session = place.begin();
+            let command = command::Command::new(session, run, &options, self.tag_class, true);
+            let finished = self.supervise(session, run, || command.backend(), command.run()).await;
+            let (result, clean) = finished.unwrap_or_else(|failure| (Err(failure), false));
             if clean {
                 place.mark_clean();
             }
@@ -68,17 +68,29 @@ impl Kind for SqlKind {
 }
 
 impl SqlKind {
-    /// Also returns whether the session is fit for another job. `fenced` says that it reaches our schema.
-    async fn run_on(
-        &self,
-        session: &Session,
-        run: &Run,
-        options: &Options,
-        fenced: bool,
-    ) -> (Result<Success, Failure>, bool) {
-        let command = command::Command::new(session, run, options, self.tag_class, fenced);
-        let finished = self.supervise(session, run, || command.backend(), command.run()).await;
-        finished.unwrap_or_else(|failure| (Err(failure), false))
+    /// Runs on a session of its own, which no other job gets afterwards.
+    async fn run_apart(&self, login: &Login, run: &Run, options: &Options) -> Result<Success, Failure> {
+        let session = login.open(run, || self.sessions.close_idle()).await?;
+        let command = command::Command::new(&session, run, options, self.tag_class, login.in_our_database);
+        let finished = if login.on_our_server {
+            self.supervise(&session, run, || command.backend(), command.run()).await
+        } else {
+            // Our server knows nothing of that backend, so noticing silence is left to TCP keepalives.
+            run.stop.token.run_until_cancelled(command.run()).await.ok_or_else(|| Failure::new("stopped"))
+        };
+        if finished.is_err() {
+            let (backend, cancel) = (command.backend(), session.client.cancel_token());
+            // Closed first: a role or server at its limit has no room for the second connection until then.
+            let target = session.target.clone();
+            drop(command);
+            drop(session);
+            let ending = futures::future::join(
+                target.cancel(&cancel),
+                login.end_backend(run, self.tag_class, backend),
+            );
+            let _ = tokio::time::timeout(self.stop_grace(), ending).await;
+        }
+        finished?.0
     }
 
     /// Awaits `work`, unless the run is stopped, and its backend with it, or its connection dies in silence.

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use futures::{StreamExt, stream};
 use postgres_protocol::escape::escape_literal;
 use tokio_postgres::error::{DbError, Severity, SqlState};
+use tokio_postgres::types::Type;
 use tokio_postgres::{AsyncMessage, Client, SimpleQueryMessage};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -70,6 +71,18 @@ impl Session {
         Ok(if fenced { Success::Committed } else { Success::Done })
     }
 
+    /// As `commit`, with the token as a parameter, because a role can read the text of its own queries.
+    pub(super) async fn commit_as_tenant(&self, run: &Run) -> Result<Success, tokio_postgres::Error> {
+        let (id, output) = (run.id(), run.stored_output());
+        let params =
+            [(&id as _, Type::INT8), (&run.started.token as _, Type::INT8), (&output as _, Type::TEXT)];
+        // Both are sent at once. If the first fails, the COMMIT rolls back.
+        let fence = self.client.query_typed_one("SELECT chime.commit_own_run($1, $2, $3)", &params);
+        let (fenced, committed) = futures::join!(fence, self.client.batch_execute("COMMIT"));
+        let fenced = fenced?.try_get(0)?;
+        committed.map(|()| if fenced { Success::Committed } else { Success::Done })
+    }
+
     /// Ends any transaction and runs `reset`.
     pub(crate) async fn roll_back(&self, reset: &str) -> Result<(), tokio_postgres::Error> {
         self.send_notices_to(None);
@@ -99,10 +112,9 @@ pub(crate) fn failure(error: &tokio_postgres::Error) -> Failure {
         );
     };
     let mut text = format!("{} (SQLSTATE {})", refusal.message(), refusal.code().code());
-    let context = refusal
-        .where_()
-        .and_then(|stack| stack.lines().next())
-        .filter(|line| !["/* pgchime run ", "chime.count_rows", "chime.run_batch"].iter().any(|ours| line.contains(ours)));
+    let context = refusal.where_().and_then(|stack| stack.lines().next()).filter(|line| {
+        !["/* pgchime run ", "chime.count_rows", "chime.run_batch"].iter().any(|ours| line.contains(ours))
+    });
     let switch = match *refusal.code() {
         SqlState::ACTIVE_SQL_TRANSACTION | SqlState::INVALID_TRANSACTION_TERMINATION => {
             Some(r#"To run the command statement by statement, set "transaction": false in task_data."#)

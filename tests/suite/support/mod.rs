@@ -5,12 +5,14 @@ use std::time::Duration;
 mod database;
 pub(crate) mod process;
 pub(crate) mod proxy;
+mod roles;
 pub(crate) mod scenes;
 pub(crate) mod smtp;
 
 pub(crate) use database::{Db, Sql, server};
 pub(crate) use process::{NodeProcess, pgchime};
 pub(crate) use proxy::{Mishap, Proxy};
+pub(crate) use roles::Role;
 
 /// Generous, because it only ever passes when a test is failing.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(60);
@@ -25,4 +27,9 @@ pub(crate) async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Op
         assert!(tokio::time::Instant::now() < deadline, "timed out waiting for: {what}");
         tokio::time::sleep(Duration::from_millis(15)).await;
     }
+}
+
+#[track_caller]
+pub(crate) fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in: {text}");
 }
