@@ -192,14 +192,16 @@ BEGIN
                       WHERE r.id = c.id AND r.status = 'pending' AND coalesce(r.not_before <= stamp, false)
                         AND (r.origin = 'manual' OR NOT chime.all_paused())
                         AND NOT EXISTS (SELECT FROM chime.cancel_requests x WHERE x.run_id = c.id OFFSET 0)
+                        -- The progress row orders a sharded slot's first start against a later slot that would supersede it.
+                        -- It is locked first: its holder skips locked shards, which would then not share their slot's fate.
+                        AND CASE WHEN r.unstarted AND (SELECT j.shards > 1 FROM chime.cron_jobs j WHERE j.id = r.job_id)
+                                 THEN EXISTS (SELECT FROM chime.progress p WHERE p.job_id = r.job_id FOR UPDATE SKIP LOCKED)
+                                 ELSE true END
                       FOR UPDATE SKIP LOCKED) a,
              LATERAL (SELECT j.*, chime.fingerprint(j.id, j.version, j.xmin) AS fingerprint FROM chime.cron_jobs j
                       WHERE j.id = (a.run).job_id AND j.kind = of_kind AND chime.abandon_reason(a.run, j) IS NULL
                         AND chime.can_run(me.kinds, me.handlers, me.labels, j.kind, j.command, j.run_on)
                         AND (j.concurrency_group IS NULL OR j.concurrency_group = ANY (groups)) OFFSET 0) j
-        -- The progress row orders a sharded slot's first start against a later slot that would supersede it.
-        WHERE NOT ((a.run).unstarted AND j.shards > 1)
-           OR EXISTS (SELECT FROM chime.progress p WHERE p.job_id = j.id FOR UPDATE SKIP LOCKED)
     ), admitted AS (
         SELECT * FROM (SELECT w.*, row_number() OVER (PARTITION BY w.concurrency_group ORDER BY w.place) AS rank FROM wanted w) w
         WHERE w.concurrency_group IS NULL OR w.rank <= chime.group_room(w.concurrency_group)

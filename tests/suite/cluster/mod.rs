@@ -3,6 +3,7 @@
 mod clocks;
 mod outages;
 mod pooler;
+mod races;
 mod sockets;
 mod takeover;
 
