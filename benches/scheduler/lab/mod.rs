@@ -62,7 +62,7 @@ impl Lab {
     }
 
     pub(crate) async fn print_conditions(&self) -> Result<()> {
-        let Options { binary, scale, node_flags, settings, .. } = &self.options;
+        let Options { binary, scale, duration, node_flags, settings, .. } = &self.options;
         let version: String = self.admin.get("SHOW server_version").await?;
         let processors = std::fs::read_to_string("/proc/cpuinfo").context("the benchmark needs Linux")?;
         let model = processors.lines().find_map(|line| line.strip_prefix("model name")?.split(": ").nth(1));
@@ -75,10 +75,15 @@ impl Lab {
             std::fs::read_to_string("/proc/loadavg")?.split(' ').next().unwrap_or_default(),
         );
         println!("Binary: `{}`.", binary.display());
-        if *scale != 1.0 || !node_flags.is_empty() || !settings.is_empty() || cfg!(debug_assertions) {
+        if *scale != 1.0
+            || duration.is_some()
+            || !node_flags.is_empty()
+            || !settings.is_empty()
+            || cfg!(debug_assertions)
+        {
             println!(
                 "\n**Not the standard conditions, so the verdicts are only hints.** Scale: {scale}. \
-                 Node flags: {node_flags:?}. Settings: {settings:?}. Optimised: {}.",
+                 Duration: {duration:?}. Node flags: {node_flags:?}. Settings: {settings:?}. Optimised: {}.",
                 !cfg!(debug_assertions)
             );
         }

@@ -3,7 +3,7 @@
 mod questions;
 mod web;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use self::web::Web;
 use super::{burst, lateness};
@@ -63,7 +63,8 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     let process = Process::spawn(web.serve_from(&mut lab.node_command(&db.url)))?.ready().await?;
     let mut node = Contender { system: System::Pgchime, db, process };
     web.wait_until_up().await?;
-    questions::ask(lab, &node.db, &web, &size).await?;
+    let failures = questions::ask(lab, &node.db, &web, &size).await;
+    burst::on(lab, &mut node, &format!("A burst beside {size}")).await?;
 
     let header = ["Open dashboards", "Median late, ms", "p99", "Worst"];
     let mut table = Table::new(format!("Lateness with {size}"), &header);
@@ -78,7 +79,6 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
         }
     }
     table.print();
-
-    burst::on(lab, &mut node, &format!("A burst beside {size}")).await?;
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
     node.stop(lab).await
 }

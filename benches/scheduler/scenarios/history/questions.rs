@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::web::Web;
 use crate::lab::{Db, Lab};
@@ -41,6 +41,11 @@ const COMMANDS: &[&str] = &[
     "runs --status lost",
     "changes idle-77",
     "nodes",
+    "why idle-77",
+    "why idle-1",
+    "gaps idle-77",
+    "gaps idle-1",
+    "doctor",
 ];
 
 const PATHS: &[&str] = &[
@@ -53,6 +58,9 @@ const PATHS: &[&str] = &[
     "/api/jobs?state=paused",
     "/api/jobs/idle-1",
     "/api/jobs/idle-77/changes",
+    "/api/jobs/idle-1/why",
+    "/api/jobs/idle-1/gaps",
+    "/api/outcomes?job_ids=1,2,3,4,5,6,7,8,9,10",
     "/api/runs",
     "/api/runs?job=idle-1",
     "/api/runs?status=failed",
@@ -61,43 +69,49 @@ const PATHS: &[&str] = &[
 struct Answers {
     table: Table,
     slowest: f64,
+    failures: Vec<String>,
 }
 
 impl Answers {
-    async fn time(&mut self, question: String, mut ask: impl AsyncFnMut() -> Result<()>) -> Result<()> {
+    /// A question that fails does not stop the others, since their database takes minutes to build.
+    async fn time(&mut self, question: String, mut ask: impl AsyncFnMut() -> Result<()>) {
         let mut millis = Vec::new();
         for _ in 0..REPEATS {
             let began = Instant::now();
-            ask().await.with_context(|| question.clone())?;
+            if let Err(error) = ask().await {
+                self.table.row(format!("`{question}`"), ["**failed**".into()]);
+                self.failures.push(format!("{question}: {error:#}"));
+                return;
+            }
             millis.push(began.elapsed().as_secs_f64() * 1e3);
         }
         let (first, median) = (millis[0], Sample::from_iter(millis).median());
         self.table.row(format!("`{question}`"), [first, median].map(number));
         self.slowest = self.slowest.max(median);
-        Ok(())
     }
 }
 
-pub(super) async fn ask(lab: &mut Lab, db: &Db, web: &Web, size: &str) -> Result<()> {
+/// Returns the questions that failed, each with its error.
+pub(super) async fn ask(lab: &mut Lab, db: &Db, web: &Web, size: &str) -> Vec<String> {
     let table = Table::new(format!("Answers in ms, with {size}"), &["Question", "First", "Median"]);
-    let mut answers = Answers { table, slowest: 0.0 };
+    let mut answers = Answers { table, slowest: 0.0, failures: Vec::new() };
     for query in QUERIES {
-        answers.time(query.to_string(), async || db.run(query).await).await?;
+        answers.time(query.to_string(), async || db.run(query).await).await;
     }
     for command in COMMANDS {
         let run = async || {
             let output = lab.pgchime(&db.url).args(command.split(' ')).output().await?;
-            ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+            // It exits non-zero when it has findings, which is an answer too.
+            let has_findings = *command == "doctor" && !output.stdout.is_empty();
+            ensure!(output.status.success() || has_findings, "{}", String::from_utf8_lossy(&output.stderr));
             Ok(())
         };
-        answers.time(format!("pgchime {command}"), run).await?;
+        answers.time(format!("pgchime {command}"), run).await;
     }
     for path in PATHS {
-        answers
-            .time(format!("GET {path}"), async || Ok(web.get(path).await?.bytes().await.map(drop)?))
-            .await?;
+        answers.time(format!("GET {path}"), async || Ok(web.get(path).await?.bytes().await.map(drop)?)).await;
     }
     answers.table.print();
     lab.targets.judge(&format!("Slowest answer with {size}, ms"), answers.slowest, AtMost(100.0), Unset);
-    Ok(())
+    answers.failures
 }
