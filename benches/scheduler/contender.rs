@@ -52,6 +52,17 @@ impl System {
         installed
     }
 
+    /// A peer's failure is only noted under the table, so that it does not cost the other figures.
+    pub(crate) fn excuse<T>(self, outcome: Result<T>, table: &mut Table) -> Result<Option<T>> {
+        match outcome {
+            Err(error) if self != Self::Pgchime => {
+                table.note(format!("**{self} failed:** {error:#}"));
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        }
+    }
+
     fn command(self, lab: &Lab, url: &str) -> Command {
         let python = "venv/bin/python";
         let (program, argument) = match self {
@@ -177,6 +188,14 @@ impl Contender {
     pub(crate) async fn stop(self, lab: &Lab) -> Result<()> {
         self.clear().await?;
         self.process.stop().await?;
+        // A queue may not have recorded its last jobs as done, and would run them again at its next start.
+        match self.system {
+            System::Pgqueuer => self.db.run("DELETE FROM pgqueuer WHERE execute_after < now()").await?,
+            System::Graphile => {
+                self.db.run("DELETE FROM graphile_worker._private_jobs WHERE run_at < now()").await?
+            }
+            System::Pgchime | System::Apscheduler => {}
+        }
         if lab.crowds.get(&self.system).is_none_or(|crowd| !Rc::ptr_eq(crowd, &self.db)) {
             lab.discard(&self.db).await?;
         }

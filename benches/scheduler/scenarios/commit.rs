@@ -28,9 +28,16 @@ async fn measure(lab: &Lab, contender: Contender) -> Result<Sample> {
     }
     db.until(&format!("SELECT count(DISTINCT n) = {JOBS} FROM hits")).await?;
     let effects: Vec<Time> = db.column("SELECT at FROM hits ORDER BY n").await?;
-    ensure!(effects.len() == commits.len(), "{system}: {JOBS} jobs had {} effects", effects.len());
+    ensure!(effects.len() == commits.len(), "{JOBS} jobs had {} effects", effects.len());
     contender.stop(lab).await?;
     Ok(commits.into_iter().zip(effects).skip(WARM_UP).map(|(from, to)| millis_between(from, to)).collect())
+}
+
+async fn alone_and_crowded(lab: &mut Lab, system: System) -> Result<(Sample, Sample)> {
+    let contender = Contender::alone(lab, system).await?;
+    let alone = measure(lab, contender).await?;
+    let contender = Contender::in_crowd(lab, system).await?;
+    Ok((alone, measure(lab, contender).await?))
 }
 
 pub(super) async fn run(lab: &mut Lab) -> Result<()> {
@@ -45,10 +52,9 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
             table.row(system, ["not noticed".into()]);
             continue;
         }
-        let contender = Contender::alone(lab, system).await?;
-        let alone = measure(lab, contender).await?;
-        let contender = Contender::in_crowd(lab, system).await?;
-        let crowded = measure(lab, contender).await?;
+        let Some((alone, crowded)) = system.excuse(alone_and_crowded(lab, system).await, &mut table)? else {
+            continue;
+        };
         match system {
             System::Pgchime => ours = crowded.median(),
             System::Pgqueuer => pgqueuer = crowded.median(),

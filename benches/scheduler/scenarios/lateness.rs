@@ -32,15 +32,14 @@ pub(super) async fn probe(contender: &mut Contender) -> Result<Sample> {
 
     let (db, system) = (&contender.db, contender.system);
     let expected = PROBES * i64::from(SECONDS);
-    if db.get::<i64>("SELECT count(*) FROM hits").await? < expected {
-        tokio::time::sleep(Duration::from_secs(3)).await;
-    }
+    db.until(&format!("SELECT count(*) >= {expected} OR now() > {start} + interval '30 seconds' FROM hits"))
+        .await?;
     let exact: i64 = db
         .get(&format!(
             "SELECT count(*) FROM (SELECT FROM hits GROUP BY n HAVING count(*) = {SECONDS}) probes"
         ))
         .await?;
-    ensure!(exact == PROBES, "{system}: only {exact} of {PROBES} probes ran exactly {SECONDS} times");
+    ensure!(exact == PROBES, "only {exact} of {PROBES} probes ran exactly {SECONDS} times");
     let millis = Sample::from_iter(
         db.column::<f64>(&format!(
             "SELECT 1000 * (date_part('epoch', at - {start} - {offset}) - earlier)
@@ -54,6 +53,19 @@ pub(super) async fn probe(contender: &mut Contender) -> Result<Sample> {
     Ok(millis)
 }
 
+/// Alone, in the crowd, and the megabytes that it took there.
+async fn measure(lab: &mut Lab, system: System) -> Result<(Sample, Sample, f64)> {
+    let mut contender = Contender::alone(lab, system).await?;
+    let alone = probe(&mut contender).await?;
+    contender.stop(lab).await?;
+
+    let mut contender = Contender::in_crowd(lab, system).await?;
+    let crowded = probe(&mut contender).await?;
+    let memory = contender.process.resident_megabytes()?;
+    contender.stop(lab).await?;
+    Ok((alone, crowded, memory))
+}
+
 pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     let beside = format!("beside {} jobs", count(lab.options.scaled(CROWD)));
     let mut table = Table::new(
@@ -62,14 +74,9 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     );
     let (mut ours, mut our_p99, mut apscheduler) = (f64::NAN, f64::NAN, f64::NAN);
     for system in [System::Pgchime].into_iter().chain(System::peers(lab, &mut table)) {
-        let mut contender = Contender::alone(lab, system).await?;
-        let alone = probe(&mut contender).await?;
-        contender.stop(lab).await?;
-
-        let mut contender = Contender::in_crowd(lab, system).await?;
-        let crowded = probe(&mut contender).await?;
-        let memory = contender.process.resident_megabytes()?;
-        contender.stop(lab).await?;
+        let Some((alone, crowded, memory)) = system.excuse(measure(lab, system).await, &mut table)? else {
+            continue;
+        };
 
         let (median, p99) = (crowded.median(), crowded.p99());
         match system {

@@ -59,7 +59,8 @@ pub(super) async fn headline(lab: &mut Lab) -> Result<()> {
         // One burst takes APScheduler as long as all the others' together.
         let (form, rounds) =
             if peer == System::Apscheduler { ("cron", 1) } else { ("queue", few_rounds(lab)) };
-        let theirs = theirs::measure(lab, peer, size, rounds).await.context(peer)?;
+        let outcome = theirs::measure(lab, peer, size, rounds).await;
+        let Some(theirs) = peer.excuse(outcome, &mut bursts.table)? else { continue };
         bursts.add(format!("{peer}, {form}"), &theirs);
         ratios.push(format!("{} ({peer})", number(ours.rate() / theirs.rate())));
     }
