@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::Db;
+use crate::support::{Db, NodeProcess};
 
 mod backfill;
 mod doctor;
@@ -46,6 +46,13 @@ async fn backfill(db: &Db, arguments: &str, columns: &str) -> String {
     let id: i64 = db.get(&format!("SELECT chime.backfill('j', {arguments})")).await;
     db.until(&format!("SELECT finished_at IS NOT NULL FROM chime.backfills WHERE id = {id}")).await;
     db.text(&format!("SELECT {columns} FROM chime.backfills WHERE id = {id}")).await
+}
+
+/// Kills the only node, and spares the test the wait for its lease to end.
+async fn kill(db: &Db, mut node: NodeProcess) {
+    node.kill().await;
+    db.until("SELECT count(*) = 0 FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pgchime heartbeat'").await;
+    db.exec("UPDATE chime.leases SET lease = '0'").await;
 }
 
 async fn assert_attempts_are_unique(db: &Db) {

@@ -1,4 +1,4 @@
-use super::{assert_attempts_are_unique, backfill, json, miss, with_job};
+use super::{assert_attempts_are_unique, backfill, json, kill, miss, with_job};
 
 /// Has no slot while a test runs.
 const PAST_DAYS: &str = "cron_expr => '@daily', ends_at => '2021-01-01'";
@@ -55,7 +55,8 @@ async fn gaps_count_what_is_left_of_a_huge_stretch_by_shard() {
 
 #[tokio::test]
 async fn backfill_never_collides_with_the_schedule_or_another_backfill() {
-    let db = with_job("every => '100 ms', catch_up => 'all', max_instances => 3").await;
+    let db =
+        with_job("every => '100 ms', ends_at => now() + '3 s', catch_up => 'all', max_instances => 3").await;
     let _nodes = (db.node(&[]).await, db.node(&[]).await);
     for _ in 0..4 {
         db.exec("SELECT chime.backfill('j', now() - interval '1 s', 'infinity') FROM generate_series(1, 2)")
@@ -80,10 +81,10 @@ async fn slots_that_the_cursor_has_not_passed_are_left_to_the_schedule() {
 #[tokio::test]
 async fn long_backfill_is_paced_survives_its_node_and_can_be_cancelled() {
     let db = with_job("cron_expr => '* * * * * *', ends_at => '2021-01-01'").await;
-    let mut first = db.node(&["--lease", "2s"]).await;
+    let first = db.node(&[]).await;
     db.exec("SELECT chime.backfill('j', '2020-01-01', '2021-01-01')").await;
     db.until("SELECT count(*) > 20 FROM hits").await;
-    first.kill().await;
+    kill(&db, first).await;
     assert!(db.get::<bool>("SELECT count(*) <= 11 FROM chime.runs WHERE finished_at IS NULL").await);
 
     let before: i64 = db.get("SELECT count(*) FROM hits").await;

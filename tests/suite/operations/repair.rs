@@ -2,24 +2,20 @@ use super::{EAGER, assert_attempts_are_unique, miss, with_job};
 
 #[tokio::test]
 async fn failed_and_skipped_slots_are_repaired_once_each() {
-    let db = with_job("every => '100 ms', shards => 2, retry_backoff => '0'").await;
-    db.exec("INSERT INTO bad VALUES (NULL, 1)").await;
+    let db = with_job("shards => 2, retry_backoff => '0', catch_up => 'all'").await;
     let _nodes = (db.node(EAGER).await, db.node(EAGER).await);
-    db.until("SELECT count(*) >= 2 FROM chime.gaps WHERE status = 'failed'").await;
-    db.exec("SELECT chime.pause_all(); DELETE FROM bad; UPDATE chime.cron_jobs SET repair_window = '1 hour'")
-        .await;
-    db.until("SELECT sum(slots) >= 3 FROM chime.runs WHERE status = 'skipped'").await;
+    let three_slots =
+        "UPDATE chime.cron_jobs SET every = '100 ms', starts_at = now(), ends_at = now() + '300 ms'";
+    db.exec(&format!("INSERT INTO bad VALUES (NULL, 1); {three_slots}")).await;
+    db.until_text("SELECT count(*) FROM chime.gaps WHERE status = 'failed'", "3").await;
+    db.exec("SELECT chime.pause_all(); DELETE FROM bad").await;
+    db.exec(&format!("{three_slots}, repair_window = '1 hour'")).await;
+    db.until_text("SELECT sum(slots) FROM chime.gaps WHERE status = 'skipped'", "6").await;
     assert_eq!(db.text("SELECT count(*) FROM chime.runs WHERE origin = 'repair'").await, "0");
 
     db.exec("SELECT chime.resume_all()").await;
-    let resumed = db.text("SELECT now()").await;
-    db.until(&format!(
-        "SELECT count(*) = (SELECT 2 * floor(extract(epoch FROM '{resumed}' - schedule_set_at) * 10) FROM chime.cron_jobs)
-         FROM hits WHERE slot <= '{resumed}'"
-    ))
-    .await;
-    assert_eq!(db.text(&format!("SELECT * FROM chime.gaps WHERE scheduled_for <= '{resumed}'")).await, "");
-    assert_eq!(db.text("SELECT slot FROM hits GROUP BY slot, shard HAVING count(*) > 1").await, "");
+    db.until_text("SELECT * FROM chime.gaps", "").await;
+    assert_eq!(db.text("SELECT count(*), count(DISTINCT key) FROM hits").await, "12|12");
     assert_attempts_are_unique(&db).await;
 }
 

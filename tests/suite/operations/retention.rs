@@ -50,12 +50,13 @@ async fn pruning_by_age_works_through_a_backlog_and_keeps_the_last_success() {
 
 #[tokio::test]
 async fn pruning_a_busy_job_never_causes_a_second_firing() {
-    let db = with_job("every => '100 ms', repair_window => '1 hour'").await;
+    let db = with_job("catch_up => 'all', repair_window => '1 hour'").await;
     db.exec("UPDATE chime.retention SET keep_runs = 1").await;
     let _nodes = (db.node(EAGER).await, db.node(EAGER).await);
-    db.until("SELECT count(*) >= 10 AND (SELECT count(*) <= 3 FROM chime.runs WHERE origin = 'schedule' AND status = 'succeeded') FROM hits").await;
-    assert_eq!(backfill(&db, "(SELECT min(slot) FROM hits)", "pruned > 0").await, "t");
-    assert_eq!(db.text("SELECT slot FROM hits GROUP BY slot HAVING count(*) > 1").await, "");
+    db.exec("UPDATE chime.cron_jobs SET every = '100 ms', starts_at = now(), ends_at = now() + '1 s'").await;
+    db.until_text("SELECT count(*), (SELECT count(*) FROM chime.runs) FROM hits", "10|1").await;
+    assert_eq!(backfill(&db, "'2020-01-01'", "pruned, already_succeeded").await, "9|1");
+    assert_eq!(db.text("SELECT count(*), count(DISTINCT slot) FROM hits").await, "10|10");
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 use serde_json::Value;
 
-use super::{backfill, json, with_job};
+use super::{backfill, json, kill, with_job};
 use crate::support::Db;
 
 /// Asserts the cause, and a phrase of the explanation or the fix.
@@ -102,9 +102,9 @@ async fn why_says_what_caused_each_run_of_a_slot_whose_node_died() {
          SELECT name, now(), name, 'SELECT pg_sleep(60) WHERE chime.attempt() = 1' FROM unnest('{retry,fail}'::text[]) name",
     )
     .await;
-    let mut doomed = db.node(&["--lease", "2s", "--node-name", "doomed"]).await;
+    let doomed = db.node(&["--node-name", "doomed"]).await;
     db.until_text("SELECT count(*) FROM chime.runs WHERE status = 'running'", "2").await;
-    doomed.kill().await;
+    kill(&db, doomed).await;
     let _node = db.node(&[]).await;
     db.until("SELECT count(*) = 2 FROM chime.job_status WHERE state IN ('done', 'failed')").await;
 
