@@ -156,6 +156,7 @@ DECLARE
     doomed timestamptz[];
     stretches bigint[];
     unfinished boolean;
+    unsettled bigint;
     forgotten tstzmultirange;
 BEGIN
     WITH latest AS MATERIALIZED (
@@ -170,7 +171,7 @@ BEGIN
                bool_and(settled) AS settled
         FROM latest GROUP BY scheduled_for
     ), judged AS (
-        SELECT s.scheduled_for, s.runs, s.clean,
+        SELECT s.scheduled_for, s.runs, s.clean, s.settled,
                s.settled AND (job_created_at IS NULL OR s.scheduled_for <> ALL (ARRAY(SELECT slot FROM last_successes))) AS prunable,
                sum(s.runs) OVER (PARTITION BY s.clean ORDER BY s.ended_at DESC, s.scheduled_for DESC) - s.runs
                    >= CASE WHEN s.clean THEN keep.keep_runs ELSE keep.keep_failures END AS surplus,
@@ -187,12 +188,19 @@ BEGIN
            coalesce(sum(runs) FILTER (WHERE NOT goes), 0),
            greatest(0, least(keep.keep_runs - coalesce(sum(runs) FILTER (WHERE NOT goes AND clean), 0),
                              keep.keep_failures - coalesce(sum(runs) FILTER (WHERE NOT goes AND NOT clean), 0))),
-           min(expires_at) FILTER (WHERE prunable AND NOT goes)
-    INTO doomed, stretches, unfinished, kept, room, due_at FROM sentenced;
+           min(expires_at) FILTER (WHERE prunable AND NOT goes), sum(runs) FILTER (WHERE NOT settled)
+    INTO doomed, stretches, unfinished, kept, room, due_at, unsettled FROM sentenced;
 
     -- Some slack, or a job at its limit would be read in full for every run that it adds.
     room := room + CASE WHEN kept >= 100 THEN kept / 4 ELSE 0 END;
-    due_at := CASE WHEN unfinished THEN now() WHEN spared <> '{}' THEN least(due_at, now() + interval '1 minute')
+    -- Runs in progress have been counted already, so their ending will not bring another visit about.
+    IF unsettled IS NOT NULL THEN
+        room := room - unsettled;
+        due_at := least(due_at, now() + least(keep.keep_runs_for, keep.keep_failures_for));
+    END IF;
+    due_at := CASE WHEN unfinished THEN now()
+                   WHEN room < 0 THEN now() + make_interval(secs => 1 + kept / 100)
+                   WHEN spared <> '{}' THEN least(due_at, now() + interval '1 minute')
                    ELSE due_at + least(keep.keep_runs_for, keep.keep_failures_for) / 10 END;
     IF doomed = '{}' THEN
         RETURN;

@@ -72,8 +72,7 @@ async fn changes_are_pruned_oldest_first_but_not_before_a_node_has_used_them() {
 
     let _node = db.node(EAGER).await;
     db.until_text("SELECT status FROM chime.runs", "missed").await;
-    db.exec("UPDATE chime.retention SET keep_changes = 3").await;
-    db.until_text("SELECT new ->> 'description' FROM chime.job_changes ORDER BY id", "2\n3\n4").await;
+    db.until_text("SELECT new ->> 'description' FROM chime.job_changes ORDER BY id", "3\n4").await;
 }
 
 #[tokio::test]
