@@ -60,6 +60,8 @@ pub mod testing;
 #[cfg(feature = "web")]
 pub mod web;
 
+#[cfg(feature = "cli")]
+mod import;
 mod job;
 mod kinds;
 mod node;

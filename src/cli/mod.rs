@@ -9,6 +9,8 @@ mod completions;
 mod database;
 mod dev;
 mod doctor;
+mod export;
+mod import;
 mod kind_args;
 #[cfg(feature = "web")]
 mod listen;
@@ -53,6 +55,10 @@ enum Command {
     Gaps(backfill::GapsArgs),
     /// Run a job's past slots that have no success, and show the progress
     Backfill(backfill::Args),
+    /// Bring jobs over from pg_cron or a crontab
+    Import(import::Args),
+    /// Print the jobs as SQL that can be run again and again
+    Export(export::Args),
     /// List the coming slots of an expression. Needs no database
     Next(next::Args),
     /// Print the completion script for a shell
@@ -89,6 +95,8 @@ async fn dispatch(command: Command, database: database::Database) -> anyhow::Res
         Command::Gaps(args) => backfill::gaps(args, &database).await?,
         Command::Backfill(args) => return backfill::run(args, &database).await,
         Command::Completions(args) => completions::run(args)?,
+        Command::Import(args) => return import::run(args, &database).await,
+        Command::Export(args) => export::run(args, &database).await?,
         Command::Next(args) => next::run(args)?,
     }
     Ok(ExitCode::SUCCESS)

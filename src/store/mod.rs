@@ -18,8 +18,12 @@ mod definition;
 mod endings;
 mod error;
 pub(crate) mod evidence;
+#[cfg(feature = "cli")]
+pub(crate) mod export;
 pub(crate) mod gaps;
 mod grants;
+#[cfg(feature = "cli")]
+pub(crate) mod import;
 mod job_list;
 mod jobs;
 mod json;

@@ -8,6 +8,7 @@ mod handlers;
 mod http_jobs;
 mod lifecycle;
 mod logins;
+mod moving;
 mod operations;
 mod policies;
 mod private_server;
