@@ -11,6 +11,7 @@ use crate::job::RunStatus;
 use crate::kinds::{Failure, Run};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const ENDING_DEADLINE: Duration = Duration::from_secs(60);
 
 /// Works in any database. A job that runs statement by statement can let go of its tag, hence the pid.
 const END_BACKEND: &str = "
@@ -19,6 +20,7 @@ const END_BACKEND: &str = "
       AND (a.pid = $1 OR a.pid IN (SELECT l.pid FROM pg_catalog.pg_locks l WHERE l.locktype = 'advisory'
                                    AND l.objsubid = 2 AND l.classid = $2::pg_catalog.oid AND l.objid = $3::pg_catalog.oid))";
 
+#[derive(Clone)]
 pub(crate) struct Login {
     target: Target,
     /// The node's own login can see this server's backends.
@@ -98,16 +100,22 @@ impl Login {
         }
     }
 
-    /// Ends a stopped run's backend from a second connection, since a role may end its own.
+    /// Ends a stopped run's backend from a second connection, since a role may end its own. That is a task,
+    /// because on a busy server the login can take longer than a stopped run is given.
     pub(crate) async fn end_backend(&self, run: &Run, tag_class: i32, pid: Option<i32>) {
-        let tag = (run.id() & i64::from(i32::MAX)) as i32;
-        let params = [(&pid as _, Type::INT4), (&tag_class as _, Type::INT4), (&tag as _, Type::INT4)];
-        let ended = async {
-            let session = self.connect(|| ()).await?;
+        let (login, run_id, output) = (self.clone(), run.id(), run.output.clone());
+        let ending = async move {
+            let tag = (run_id & i64::from(i32::MAX)) as i32;
+            let params = [(&pid as _, Type::INT4), (&tag_class as _, Type::INT4), (&tag as _, Type::INT4)];
+            let session = login.connect(|| ()).await?;
             session.client.query_typed(END_BACKEND, &params).await.map_err(|error| failure(&error))
         };
-        if let Err(Failure { error, .. }) = ended.await {
-            tracing::warn!("cannot end the backend of run {}: {}", run.id(), run.redact(&error));
-        }
+        let task = tokio::spawn(async move {
+            let ended = tokio::time::timeout(ENDING_DEADLINE, ending).await;
+            if let Err(Failure { error, .. }) = ended.unwrap_or_else(|elapsed| Err(Failure::new(elapsed))) {
+                tracing::warn!("cannot end the backend of run {run_id}: {}", output.redact(&error));
+            }
+        });
+        let _ = task.await;
     }
 }

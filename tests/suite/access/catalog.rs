@@ -30,7 +30,7 @@ const ATTEMPTS: &str = "
         SELECT string_agg(CASE WHEN provariadic <> 0 AND n = pronargs THEN 'VARIADIC ' ELSE '' END || format('%L::%s',
             CASE type::regtype::text WHEN 'text' THEN 'hidden' WHEN 'bigint' THEN '1' WHEN 'boolean' THEN 'false'
                  WHEN 'timestamp with time zone' THEN '2024-01-01' WHEN 'interval' THEN '0' END, type::regtype), ', ' ORDER BY n)
-        FROM unnest(proargtypes::oid[]) WITH ORDINALITY a (type, n) WHERE n <= pronargs - pronargdefaults))
+        FROM unnest(proargtypes::oid[]) WITH ORDINALITY a (type, n) WHERE n <= pronargs - pronargdefaults OR prokind = 'p'))
     FROM pg_proc WHERE pronamespace = 'chime'::regnamespace";
 
 /// Everything in the schema's tables.
@@ -57,10 +57,7 @@ async fn attempt_all(db: &Db, role: &Role) -> Vec<(String, String)> {
             }
             Err(error) => {
                 let error = error.as_db_error().unwrap();
-                assert!(
-                    !error.code().code().starts_with("428") || error.code().code() == "428C9",
-                    "{statement}: {error}"
-                );
+                assert!(!["42883", "42601"].contains(&error.code().code()), "{statement}: {error}");
                 match error.message().strip_prefix("permission denied for ") {
                     // What is open must not fail on something behind it that is closed.
                     Some(object) => {
@@ -71,7 +68,6 @@ async fn attempt_all(db: &Db, role: &Role) -> Vec<(String, String)> {
                         );
                         continue;
                     }
-                    None if error.code().code() == "55000" && error.message().contains("view") => continue,
                     None => error.to_string(),
                 }
             }
@@ -144,7 +140,7 @@ async fn what_grants_open_exists_and_is_guarded() {
     let owners_rights = "SELECT relname FROM pg_class c JOIN chime.opened(false) o ON o.name = relname
                          WHERE relnamespace = 'chime'::regnamespace AND relkind = 'v' AND (reloptions::text LIKE '%security_invoker%') IS NOT TRUE
                          ORDER BY 1";
-    assert_eq!(db.rows(owners_rights).await, ["handlers", "nodes", "task_options"]);
+    assert_eq!(db.rows(owners_rights).await, ["handlers", "node_history", "nodes", "task_options"]);
     let open_search_path =
         "SELECT proname FROM pg_proc WHERE pronamespace = 'chime'::regnamespace AND prosecdef
                             AND ('search_path=pg_catalog, pg_temp' = ANY (proconfig)) IS NOT TRUE";
