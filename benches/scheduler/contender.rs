@@ -142,6 +142,13 @@ impl Contender {
         Self::start(lab, system, db).await
     }
 
+    /// Alone, and tuned for throughput where that takes other settings than for lateness.
+    pub(crate) async fn for_bursts(lab: &mut Lab, system: System) -> Result<Self> {
+        let db = Rc::new(lab.database().await?);
+        let process = Process::spawn(system.command(lab, &db.url).env("FOR_BURSTS", "1"))?.ready().await?;
+        Ok(Self { system, db, process })
+    }
+
     /// Freshly started beside the idle jobs, so that loading them has left nothing in its memory.
     pub(crate) async fn in_crowd(lab: &mut Lab, system: System) -> Result<Self> {
         let db = Self::crowd(lab, system).await?;

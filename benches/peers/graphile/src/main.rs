@@ -1,6 +1,7 @@
 //! A graphile_worker worker whose one task inserts a row into `hits`. The benchmark adds jobs by SQL.
 //!
-//! Arguments: the poll interval in milliseconds. The database is `DATABASE_URL`.
+//! Arguments: the poll interval in milliseconds. The database is `DATABASE_URL`, and `FOR_BURSTS` tunes it
+//! for throughput.
 
 use std::error::Error;
 use std::sync::OnceLock;
@@ -44,16 +45,20 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let pool = config.create_pool(None, NoTls)?;
     POOL.get_or_init(|| pool);
 
-    let worker = WorkerOptions::default()
+    let options = WorkerOptions::default()
         .database_url(&url)
         .max_pg_conn(8)
-        .concurrency(2 * CONNECTIONS)
         .poll_interval(poll)
-        .local_queue(LocalQueueConfig::default().with_size(500))
         .complete_job_batch_delay(Duration::from_millis(5))
-        .define_job::<Hit>()
-        .init()
-        .await?;
+        .define_job::<Hit>();
+    // The local queue speeds up a burst, but was seen to stop fetching for good when jobs trickle in.
+    let options = match std::env::var_os("FOR_BURSTS") {
+        Some(_) => {
+            options.concurrency(2 * CONNECTIONS).local_queue(LocalQueueConfig::default().with_size(500))
+        }
+        None => options.concurrency(2),
+    };
+    let worker = options.init().await?;
     eprintln!("worker ready");
     Ok(worker.run().await?)
 }

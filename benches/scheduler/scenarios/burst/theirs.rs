@@ -44,7 +44,7 @@ impl Volley for Jobs {
 }
 
 pub(super) async fn measure(lab: &mut Lab, system: System, size: i64, rounds: u16) -> Result<Rounds> {
-    let mut jobs = Jobs { peer: Contender::alone(lab, system).await?, size };
+    let mut jobs = Jobs { peer: Contender::for_bursts(lab, system).await?, size };
     let measured = Rounds::measure(lab, &mut jobs, rounds).await?;
     jobs.peer.stop(lab).await?;
     Ok(measured)
