@@ -16,6 +16,10 @@ use crate::job::JobKind;
 pub(crate) const MAX_PAGE_SIZE: u32 = 1000;
 const DEFAULT_PAGE_SIZE: u32 = 50;
 
+/// No limit, but one that the planner cannot know. So it reads in index order, for as long as the outer query
+/// asks for rows, where it would otherwise fetch and sort them all.
+pub(super) const UNTIL_ENOUGH: &str = "(SELECT NULL::bigint)";
+
 /// `OFFSET 0` has the status worked out for each job `j` on its own, never for the whole table.
 pub(super) const STATUS_OF_J: &str =
     "LEFT JOIN LATERAL (SELECT * FROM chime.job_status WHERE id = j.id OFFSET 0) s ON true";
@@ -191,15 +195,26 @@ impl Store {
             true => "j.id IN (SELECT job_id FROM chime.progress WHERE failures_in_a_row > 0)",
             false => "true",
         };
+        // Folding case is most of what a search costs, and far cheaper for ASCII alone.
+        let ascii = if search.is_some_and(str::is_ascii) { "COLLATE \"C\"" } else { "" };
+        let found = ["name", "description"]
+            .map(|column| format!("strpos(lower(j.{column} {ascii}), lower($3 {ascii})) > 0"));
+        let found = found.join(" OR ");
         // The inner LIMIT is a page, unless a state must still be checked. The outer one then stops the search.
+        let page = match (&state, search) {
+            (Some(_), _) => format!("j.name LIMIT {UNTIL_ENOUGH}"),
+            // A search may have to read every job, which in the order of the index takes several times as long.
+            (None, Some(_)) => "j.name || '' LIMIT $5 + 1".into(),
+            (None, None) => "j.name LIMIT $5 + 1".into(),
+        };
         let select = format!(
             "SELECT j.id, j.name, left(j.description, 200), j.kind, left(j.command, 200), j.enabled, j.owner, j.version,
                     {STATUS_COLUMNS}
              FROM (SELECT * FROM chime.cron_jobs j
                    WHERE ($1 IS NULL OR j.name > $1) AND ($2 IS NULL OR j.kind = $2)
-                     AND ($3 IS NULL OR strpos(lower(j.name), lower($3)) > 0 OR strpos(lower(j.description), lower($3)) > 0)
+                     AND ($3 IS NULL OR {found})
                      AND ({deleted} OR j.deleted_at IS NULL) AND {candidates} AND {failing}
-                   ORDER BY j.name LIMIT CASE WHEN $4 IS NULL THEN $5 + 1 END) j {STATUS_OF_J}
+                   ORDER BY {page}) j {STATUS_OF_J}
              WHERE $4 IS NULL OR s.state = $4
              ORDER BY j.name LIMIT $5 + 1"
         );

@@ -120,3 +120,21 @@ fn column_named_in(message: &str) -> Option<&'static str> {
     let mut columns = words.filter_map(|word| COLUMNS.iter().copied().find(|column| *column == word));
     if problem.starts_with("time zone") { Some("timezone") } else { columns.next() }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_column_is_read_from_our_words_and_never_from_the_users() {
+        for (message, column) in [
+            (r#"job "every name": hour 25 in cron_expr "0 25 * * *" is out of range"#, Some("cron_expr")),
+            (r#"job "j": "@kind every" in cron_expr is not a known macro"#, Some("cron_expr")),
+            (r#"job "j": time zone "x" is not an IANA name"#, Some("timezone")),
+            (r#"job "j": ends_at 2027-01-01 is not after starts_at 2027-01-02"#, Some("ends_at")),
+            (r#"job "j": run 7 stands for 3 slots"#, None),
+        ] {
+            assert_eq!(column_named_in(message), column, "{message}");
+        }
+    }
+}

@@ -6,7 +6,7 @@ use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use super::definition::read_time;
-use super::job_list::page_size;
+use super::job_list::{UNTIL_ENOUGH, page_size};
 use super::jobs::JobRef;
 use super::json::Json;
 use super::request_error::{Answer, ErrorKind, RequestError};
@@ -122,20 +122,21 @@ const NAMES: &str = "SELECT $6 UNION SELECT name FROM chime.cron_jobs WHERE id =
 impl Store {
     pub(crate) async fn runs(&self, filter: &RunFilter<'_>) -> Answer<Vec<Run>> {
         let order = if filter.after.is_some() { "ASC" } else { "DESC" };
-        // Walks an index on (column, id) for each key. With `column = key` the planner may walk the primary key
-        // instead, which for a rare key reads the whole history.
-        let walk = |column: &str, keys: &str, condition: &str| {
+        // Walks an index on (column, id) for each key, and stops at a full page. With `column = key` the planner may
+        // walk the primary key instead, which for a rare key reads the whole history.
+        let walk = |column: &str, keys: &str, indexed: &str, wanted: &str| {
             format!(
                 "SELECT r.* FROM ({keys}) keys (key), LATERAL (
-                     SELECT * FROM chime.runs WHERE {column} = ANY (ARRAY[key]) AND id > $1 AND id < $2 AND {condition}
-                     ORDER BY {column} {order}, id {order} LIMIT $3) r"
+                     SELECT * FROM (SELECT * FROM chime.runs WHERE {column} = ANY (ARRAY[key]) AND id > $1 AND id < $2 AND {indexed}
+                                    ORDER BY {column} {order}, id {order} LIMIT {UNTIL_ENOUGH}) walked
+                     WHERE {wanted} LIMIT $3) r"
             )
         };
         let wanted = "($4 = '{}' OR status = ANY ($4))";
         let source = if filter.job.is_some() {
-            walk("job_name", NAMES, &format!("(job_id = $5 OR key = $6) AND {wanted}"))
+            walk("job_name", NAMES, "true", &format!("(job_id = $5 OR key = $6) AND {wanted}"))
         } else if !filter.statuses.is_empty() && !filter.statuses.contains(&RunStatus::Succeeded) {
-            walk("status", "SELECT DISTINCT unnest($4)", "status <> 'succeeded'")
+            walk("status", "SELECT DISTINCT unnest($4)", "status <> 'succeeded'", "true")
         } else {
             format!("SELECT * FROM chime.runs WHERE id > $1 AND id < $2 AND {wanted}")
         };
