@@ -19,6 +19,7 @@ mod mail;
 mod manage;
 mod migrate;
 mod next;
+mod ping;
 mod print;
 mod run;
 mod why;

@@ -63,6 +63,9 @@ pub(super) struct NodeArgs {
 
     #[command(flatten)]
     mail: super::mail::MailArgs,
+
+    #[command(flatten)]
+    ping: super::ping::PingArgs,
 }
 
 impl NodeArgs {
@@ -75,6 +78,7 @@ impl NodeArgs {
             .shutdown_grace(self.shutdown_grace)
             .sql_connections(self.sql_connections);
         builder = self.mail.apply(builder);
+        builder = self.ping.apply(builder);
         builder = self.kinds.apply(builder);
         if let Some(name) = &self.node_name {
             builder = builder.name(name);

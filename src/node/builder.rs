@@ -29,6 +29,7 @@ pub(super) struct Config {
     pub shutdown_grace: Duration,
     pub sql_connections: usize,
     pub mail: MailSettings,
+    pub ping: super::alerts::PingSettings,
 }
 
 impl NodeBuilder {
@@ -47,6 +48,7 @@ impl NodeBuilder {
             shutdown_grace: Duration::from_secs(30),
             sql_connections: 16,
             mail: MailSettings::default(),
+            ping: <_>::default(),
         };
         Self { database_url, config }
     }
@@ -145,6 +147,7 @@ impl Config {
 
     fn check(&self) -> Result<(), Error> {
         self.mailer()?;
+        self.ping.check()?;
         const DAY: Duration = Duration::from_secs(86_400);
         self.kinds.check()?;
         let durations = [

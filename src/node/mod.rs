@@ -10,6 +10,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::store::Error;
 
+mod alerts;
 mod backfiller;
 mod builder;
 mod clock;

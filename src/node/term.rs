@@ -154,6 +154,7 @@ impl Term {
         self.spawn(repairer::repair(term()));
         self.spawn(pruner::prune(term()));
         self.spawn(pruner::delete_finished_jobs(term()));
+        super::alerts::begin(self);
         self.spawn(term().follow_changes());
     }
 

@@ -28,6 +28,7 @@ const MIGRATIONS: &[(&str, &str)] = migrations![
     "0014_run_notifications",
     "0015_repair",
     "0016_retention",
+    "0017_alerts",
     "0018_agents",
 ];
 

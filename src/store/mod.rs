@@ -12,6 +12,7 @@ use tokio_postgres::{Client, Row};
 
 use crate::connect::Target;
 
+mod alerts;
 mod changes;
 pub(crate) mod checkup;
 mod definition;
@@ -40,6 +41,7 @@ mod starts;
 pub(crate) mod transcripts;
 mod values;
 
+pub(crate) use alerts::{Alert, Delivery, Destination, Endpoint};
 pub(crate) use changes::Position;
 pub(crate) use definition::{Definition, JobPatch, read_time};
 pub(crate) use endings::{Ending, Unreported};

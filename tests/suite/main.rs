@@ -1,7 +1,9 @@
 //! Tests against a real PostgreSQL.
 
 mod access;
+mod alerts;
 mod cluster;
+mod commands;
 mod connections;
 mod following;
 mod handlers;
