@@ -1,6 +1,9 @@
 -- What each kind accepts in task_data.
 
 CREATE VIEW chime.task_options (kind, key, json_types, meaning) AS VALUES
+    ('agent', 'tools', '{array}'::text[], 'The tools that the model may call, such as ["sql", "send_mail"]. It always has time_now.'),
+    ('agent', 'max_turns', '{number}', 'A lower cap than the node''s on the model''s replies in one run.'),
+    ('agent', 'max_tokens', '{number}', 'A lower cap than the node''s on the tokens in and out of one run.'),
     ('sql', 'transaction', '{boolean}'::text[], 'True runs the command as one transaction, false statement by statement.'),
     ('sql', 'settings', '{object}', 'Settings for the run''s session, such as {"work_mem": "64MB"}.'),
     ('sql', 'database', '{string}', 'Another database of the same server.'),

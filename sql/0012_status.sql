@@ -31,7 +31,8 @@ SELECT j.id, j.name,
                 'no live node ' || concat_ws(' and ',
                     CASE j.kind WHEN 'handler' THEN format('has the handler "%s"', j.command)
                                 WHEN 'shell' THEN 'was started with --allow-shell'
-                                WHEN 'agent' THEN 'has a model: set --model (PGCHIME_MODEL)' END,
+                                WHEN 'agent' THEN 'has a model: set --model (PGCHIME_MODEL), with --model-key (PGCHIME_MODEL_KEY) for OpenAI or Anthropic, '
+                                                  'or --model-url (PGCHIME_MODEL_URL) for another server' END,
                     'has the label "' || j.run_on || '"')
             WHEN (SELECT chime.all_paused()) THEN 'all jobs are paused: chime.resume_all() ends that'
             WHEN p.failures_in_a_row >= j.suspend_after THEN

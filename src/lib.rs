@@ -64,6 +64,8 @@ pub mod web;
 mod import;
 mod job;
 mod kinds;
+#[cfg(all(feature = "agent", feature = "cli"))]
+mod mcp;
 mod node;
 mod registry;
 mod store;
@@ -75,6 +77,8 @@ mod tools;
 pub mod cli;
 
 pub use job::{JobKind, RunContext, RunStatus};
+#[cfg(feature = "agent")]
+pub use kinds::agent::{AgentSettings, ModelSettings};
 pub use kinds::handler::{Context, HandlerResult, Transaction};
 pub use node::{Health, Node, NodeBuilder, RunEvent};
 pub use store::Error;

@@ -26,7 +26,7 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let mut signals = Signals::new()?;
-    let data_dir = args.data_dir.unwrap_or_else(PrivateServer::default_data_dir);
+    let data_dir = args.data_dir.clone().unwrap_or_else(PrivateServer::default_data_dir);
     let server = tokio::select! {
         server = PrivateServer::builder().data_dir(&data_dir).start() => server?,
         () = signals.next() => return Ok(()),
@@ -43,6 +43,12 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
             .context("cannot add the sample jobs")?;
     }
     drop(client);
+    #[cfg(feature = "agent")]
+    let args = {
+        let mut args = args;
+        super::dev_agents::prepare(&mut args.node.agents, &server, DATABASE).await?;
+        args
+    };
 
     #[cfg(feature = "web")]
     let port = args.listen.open_always(&url).await?;

@@ -34,6 +34,10 @@ pub(super) struct ListenArgs {
     /// Another name that requests may use. Repeat it, or separate names with commas
     #[arg(long = "allowed-host", env = "PGCHIME_ALLOWED_HOST", value_name = "NAME", value_delimiter = ',')]
     allowed_hosts: Vec<String>,
+
+    #[cfg(feature = "agent")]
+    #[command(flatten)]
+    mcp: super::mcp::HttpArgs,
 }
 
 /// An open port that is not served yet. It is opened before the node starts, so that a mistake costs no run.
@@ -58,7 +62,7 @@ impl ListenArgs {
                 "cannot listen on {given:?} (give a free port of this machine, as in 127.0.0.1:{DEV_PORT})"
             )
         })?;
-        Ok(Some(self.port(listener, database_url)))
+        self.port(listener, database_url).map(Some)
     }
 
     /// Without `--listen`, on loopback: the usual port, or any free one.
@@ -72,17 +76,19 @@ impl ListenArgs {
             }
             other => other,
         };
-        Ok(self.port(listener.context("cannot open a port for the dashboard")?, database_url))
+        self.port(listener.context("cannot open a port for the dashboard")?, database_url)
     }
 
-    fn port(&self, listener: TcpListener, database_url: &str) -> Port {
+    fn port(&self, listener: TcpListener, database_url: &str) -> anyhow::Result<Port> {
         let token = self.token.as_deref().unwrap_or_default();
         let web = Web::builder(database_url)
             .token(token)
             .read_token(self.read_token.as_deref().unwrap_or_default())
             .public_url(self.public_url.as_deref().unwrap_or_default());
         let web = self.allowed_hosts.iter().fold(web, |web, host| web.allowed_host(host));
-        Port { listener, web, generates_token: token.trim().is_empty() }
+        #[cfg(feature = "agent")]
+        let web = web.mount(self.mcp.routes(database_url)?);
+        Ok(Port { listener, web, generates_token: token.trim().is_empty() })
     }
 }
 
@@ -90,7 +96,6 @@ impl Port {
     /// Serves until the process ends, so that probes are answered while the node drains.
     /// Returns the dashboard's link. It signs in if the token was generated, which nobody would know otherwise.
     pub(super) fn serve(self, node: &Node) -> anyhow::Result<String> {
-        // More routes behind the token go here, with `.mount(...)`.
         let web = self.web.node(node).build()?;
         let mut address = self.listener.local_addr()?;
         tracing::info!(%address, "serving HTTP");

@@ -4,10 +4,16 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+#[cfg(feature = "agent")]
+mod agent_args;
+#[cfg(feature = "agent")]
+mod ask;
 mod backfill;
 mod completions;
 mod database;
 mod dev;
+#[cfg(feature = "agent")]
+mod dev_agents;
 mod doctor;
 mod export;
 mod import;
@@ -17,6 +23,8 @@ mod listen;
 mod logging;
 mod mail;
 mod manage;
+#[cfg(feature = "agent")]
+mod mcp;
 mod migrate;
 mod next;
 mod ping;
@@ -62,6 +70,12 @@ enum Command {
     Export(export::Args),
     /// List the coming slots of an expression. Needs no database
     Next(next::Args),
+    /// Schedule in plain language, through a model
+    #[cfg(feature = "agent")]
+    Ask(ask::Args),
+    /// Serve the scheduling tools to an MCP client, over standard input and output
+    #[cfg(feature = "agent")]
+    Mcp(mcp::ScopeArgs),
     /// Print the completion script for a shell
     Completions(completions::Args),
 }
@@ -98,6 +112,10 @@ async fn dispatch(command: Command, database: database::Database) -> anyhow::Res
         Command::Completions(args) => completions::run(args)?,
         Command::Import(args) => return import::run(args, &database).await,
         Command::Export(args) => export::run(args, &database).await?,
+        #[cfg(feature = "agent")]
+        Command::Ask(args) => ask::run(args, &database).await?,
+        #[cfg(feature = "agent")]
+        Command::Mcp(args) => mcp::run(args, &database).await?,
         Command::Next(args) => next::run(args)?,
     }
     Ok(ExitCode::SUCCESS)

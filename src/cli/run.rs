@@ -66,6 +66,9 @@ pub(super) struct NodeArgs {
 
     #[command(flatten)]
     ping: super::ping::PingArgs,
+    #[cfg(feature = "agent")]
+    #[command(flatten)]
+    pub(super) agents: super::agent_args::AgentArgs,
 }
 
 impl NodeArgs {
@@ -79,6 +82,10 @@ impl NodeArgs {
             .sql_connections(self.sql_connections);
         builder = self.mail.apply(builder);
         builder = self.ping.apply(builder);
+        #[cfg(feature = "agent")]
+        {
+            builder = builder.agents(self.agents.settings());
+        }
         builder = self.kinds.apply(builder);
         if let Some(name) = &self.node_name {
             builder = builder.name(name);

@@ -50,10 +50,15 @@ impl Http {
         Err(format!("the server redirected more than {MAX_REDIRECTS} times"))
     }
 
+    /// For libraries that make their own requests, to endpoints that the operator set. It follows no redirect.
+    pub(crate) async fn client(&self) -> Result<&Client, String> {
+        self.client.get_or_try_init(|| build_client(self.guard)).await
+    }
+
     /// Sends a request, and returns a redirect like any other response.
     pub(crate) async fn send_once(&self, request: Request) -> Result<Response, String> {
         self.guard.check_url(request.url())?;
-        let client = self.client.get_or_try_init(|| build_client(self.guard)).await?;
+        let client = self.client().await?;
         let url = request.url();
         let peer = format!("{}:{}", url.host_str().unwrap_or(""), url.port_or_known_default().unwrap_or(0));
         client.execute(request).await.map_err(|error| {
@@ -106,7 +111,7 @@ async fn build_client(guard: Guard) -> Result<Client, String> {
         .map_err(|error| format!("cannot set up the HTTP client: {}", root_cause(error)))
 }
 
-fn root_cause(error: reqwest::Error) -> String {
+pub(crate) fn root_cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
     causes.last().map(ToString::to_string).unwrap_or_default()

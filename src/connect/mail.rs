@@ -98,6 +98,11 @@ pub(crate) fn mailbox(text: &str) -> Result<Mailbox, MailError> {
 }
 
 impl Mailer {
+    #[cfg(feature = "agent")]
+    pub(crate) fn sender(&self) -> &str {
+        self.from.email.as_ref()
+    }
+
     /// Returns once the server has accepted the mail, and within 30 seconds.
     pub(crate) async fn send(&self, mail: &Mail<'_>) -> Result<(), MailError> {
         let why = match tokio::time::timeout(TIMEOUT, self.transport.send(self.message(mail)?)).await {

@@ -10,6 +10,8 @@ use serde_json::value::RawValue;
 use crate::job::RunStatus;
 use crate::store::{Ending, Store};
 
+#[cfg(feature = "agent")]
+pub(crate) mod agent;
 pub(crate) mod handler;
 pub(crate) mod http;
 mod output;

@@ -30,6 +30,8 @@ pub(super) struct Config {
     pub sql_connections: usize,
     pub mail: MailSettings,
     pub ping: super::alerts::PingSettings,
+    #[cfg(feature = "agent")]
+    pub agents: crate::AgentSettings,
 }
 
 impl NodeBuilder {
@@ -49,6 +51,8 @@ impl NodeBuilder {
             sql_connections: 16,
             mail: MailSettings::default(),
             ping: <_>::default(),
+            #[cfg(feature = "agent")]
+            agents: <_>::default(),
         };
         Self { database_url, config }
     }
@@ -122,6 +126,8 @@ impl NodeBuilder {
         self.config.check()?;
         self.config.handlers.check()?;
         let target = Target::parse(&self.database_url)?.with_application_name("pgchime");
+        #[cfg(feature = "agent")]
+        self.config.agent_capacity(&target)?;
         lifecycle::prepare_first(&target, &self.config).await?;
 
         let (drain, abort) = (CancellationToken::new(), CancellationToken::new());

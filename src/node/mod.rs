@@ -11,6 +11,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::store::Error;
 
 mod alerts;
+#[cfg(feature = "agent")]
+mod agents;
 mod backfiller;
 mod builder;
 mod clock;

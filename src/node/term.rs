@@ -102,6 +102,8 @@ impl Term {
         let sql = Arc::new(SqlKind { store: store.clone(), sessions, node_id: id, tag_class, patience });
         let mut kinds: HashMap<JobKind, Capacity> = config.kinds.capacities().collect();
         kinds.extend(config.handlers.capacity(&sql).map(|capacity| (JobKind::Handler, capacity)));
+        #[cfg(feature = "agent")]
+        kinds.extend(config.agent_capacity(target)?.map(|capacity| (JobKind::Agent, capacity)));
 
         let runnable =
             JobKind::ALL.into_iter().filter(|kind| *kind == JobKind::Sql || kinds.contains_key(kind));

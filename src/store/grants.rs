@@ -15,6 +15,12 @@ pub(crate) struct Grant {
 }
 
 impl Grant {
+    /// These hosts, and nothing else.
+    #[cfg(feature = "agent")]
+    pub(crate) fn of_hosts(hosts: &[String]) -> Self {
+        Self { hosts: hosts.to_vec(), ..Self::default() }
+    }
+
     pub(crate) fn allows_kind(&self, kind: JobKind) -> bool {
         kind != JobKind::Shell && self.kinds.iter().any(|granted| granted == kind.as_str())
     }

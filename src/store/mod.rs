@@ -13,6 +13,8 @@ use tokio_postgres::{Client, Row};
 use crate::connect::Target;
 
 mod alerts;
+#[cfg(feature = "agent")]
+mod agents;
 mod changes;
 pub(crate) mod checkup;
 mod definition;
@@ -42,6 +44,8 @@ pub(crate) mod transcripts;
 mod values;
 
 pub(crate) use alerts::{Alert, Delivery, Destination, Endpoint};
+#[cfg(feature = "agent")]
+pub(crate) use agents::SentMail;
 pub(crate) use changes::Position;
 pub(crate) use definition::{Definition, JobPatch, read_time};
 pub(crate) use endings::{Ending, Unreported};

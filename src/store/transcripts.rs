@@ -40,6 +40,7 @@ impl Store {
         }))
     }
 
+    #[cfg(feature = "agent")]
     pub(crate) async fn save_transcript(&self, run_id: i64, transcript: &Transcript) -> Result<()> {
         let sql = "INSERT INTO chime.transcripts (run_id, owner, model, turns, input_tokens, output_tokens, entries)
                    SELECT id, owner, $2, $3, $4, $5, $6 FROM chime.runs WHERE id = $1

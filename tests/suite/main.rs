@@ -2,6 +2,8 @@
 
 mod access;
 mod alerts;
+#[cfg(all(feature = "agent", feature = "web"))]
+mod agents;
 mod cluster;
 mod commands;
 mod connections;
