@@ -85,7 +85,7 @@ impl ListenArgs {
             .token(token)
             .read_token(self.read_token.as_deref().unwrap_or_default())
             .public_url(self.public_url.as_deref().unwrap_or_default());
-        let web = self.allowed_hosts.iter().fold(web, |web, host| web.allowed_host(host));
+        let web = self.allowed_hosts.iter().fold(web, |web, host| web.allowed_host(host)).check()?;
         #[cfg(feature = "agent")]
         let web = web.mount(self.mcp.routes(database_url)?);
         Ok(Port { listener, web, generates_token: token.trim().is_empty() })

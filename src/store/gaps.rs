@@ -12,6 +12,7 @@ use crate::job::Time;
 
 /// A row of `chime.gaps`.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 pub(crate) struct Gap {
     pub job_name: String,
     pub scheduled_for: DateTime<Utc>,
@@ -28,6 +29,7 @@ pub(crate) struct Gap {
 
 /// A row of `chime.backfills`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 pub(crate) struct Backfill {
     pub id: i64,
     pub job_name: String,

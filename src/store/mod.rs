@@ -33,6 +33,8 @@ mod json;
 mod leases;
 pub(crate) mod migrate;
 mod nodes;
+#[cfg(feature = "web")]
+pub(crate) mod overview;
 mod progress;
 pub(crate) mod repair;
 mod request_error;

@@ -10,6 +10,7 @@ use super::values::{Cells, Interval};
 
 /// A row of `chime.nodes`.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 pub(crate) struct LiveNode {
     pub id: i64,
     pub name: String,

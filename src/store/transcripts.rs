@@ -7,6 +7,7 @@ use super::values::Cells;
 use super::{Result, Store};
 
 #[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 pub(crate) struct Transcript {
     pub model: String,
     pub turns: i32,
@@ -16,6 +17,7 @@ pub(crate) struct Transcript {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 pub(crate) struct TranscriptEntry {
     /// `instruction`, `assistant`, `call` (whose text is the arguments), `result`, `error` or `note`.
     pub role: String,

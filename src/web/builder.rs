@@ -72,13 +72,27 @@ impl WebBuilder {
         self
     }
 
+    /// Finds the mistakes that `build` would, before there is a node to give it.
+    #[cfg(feature = "cli")]
+    pub(crate) fn check(self) -> Result<Self, Error> {
+        self.guards().map(|_| self)
+    }
+
+    fn guards(&self) -> Result<(Tokens, Site), Error> {
+        let tokens = Tokens::new(self.token.clone(), self.read_token.clone())?;
+        Ok((tokens, Site::new(self.public_url.as_deref(), &self.allowed_hosts)?))
+    }
+
     /// Checks the settings. It does not connect yet.
     pub fn build(self) -> Result<Web, Error> {
         let target = Target::parse(&self.database_url)?.with_application_name("pgchime web");
+        let (tokens, site) = self.guards()?;
+        tokens.warn_if_short();
         let app = App {
             store: Store::new(&target, CONNECTIONS, PATIENCE),
-            tokens: Tokens::new(self.token, self.read_token)?,
-            site: Site::new(self.public_url.as_deref(), &self.allowed_hosts)?,
+            feed: <_>::default(),
+            tokens,
+            site,
             node: self.node,
             closing: self.closing,
         };

@@ -18,7 +18,10 @@ use tower_http::limit::RequestBodyLimitLayer;
 
 use crate::store::Store;
 
+mod api;
+mod assets;
 mod builder;
+mod feed;
 mod guard;
 mod health;
 mod metrics;
@@ -40,6 +43,7 @@ pub struct Web {
 
 struct App {
     store: Store,
+    feed: feed::Feed,
     tokens: tokens::Tokens,
     site: guard::Site,
     node: Option<metrics::Observed>,
@@ -56,11 +60,14 @@ impl Web {
     pub fn router(&self) -> Router {
         let app = &self.app;
         let with_token = Router::new()
+            .merge(assets::guarded())
+            .nest("/api", api::routes())
             .merge(self.mounted.clone().with_state(()))
             .fallback(problem::no_such_path)
             .layer(from_fn_with_state(Arc::clone(app), guard::require_token));
         let routes = with_token
             .merge(pages::routes())
+            .merge(assets::open())
             .layer(from_fn_with_state(Arc::clone(app), guard::require_own_site))
             // Probes and scrapers use whatever name their network gives the node, and learn nothing of the jobs.
             .route("/healthz", get(health::alive))
@@ -68,6 +75,7 @@ impl Web {
             .route("/metrics", get(metrics::scrape))
             .layer(DefaultBodyLimit::disable())
             .layer(RequestBodyLimitLayer::new(MAX_BODY_BYTES))
+            .layer(map_response(problem::as_json))
             .layer(map_response(guard::harden))
             .with_state(Arc::clone(app));
         match app.site.prefix() {

@@ -30,16 +30,19 @@ impl Tokens {
                 "the read-only token is the same as the full one. Give each a value of its own.".into(),
             ));
         }
-        for (token, _) in tokens.each() {
-            if !token.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ') {
-                return Err(Error::Refused(
-                    "a token has a character that no HTTP header can carry. Use printable ASCII.".into(),
-                ));
-            } else if token.len() < SHORTEST_SAFE_TOKEN {
-                tracing::warn!("a token of under {SHORTEST_SAFE_TOKEN} characters can be guessed");
-            }
+        if !tokens.each().all(|(token, _)| token.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' '))
+        {
+            return Err(Error::Refused(
+                "a token has a character that no HTTP header can carry. Use printable ASCII.".into(),
+            ));
         }
         Ok(tokens)
+    }
+
+    pub(super) fn warn_if_short(&self) {
+        if self.each().any(|(token, _)| token.len() < SHORTEST_SAFE_TOKEN) {
+            tracing::warn!("a token of under {SHORTEST_SAFE_TOKEN} characters can be guessed");
+        }
     }
 
     pub(super) fn full(&self) -> &str {

@@ -22,3 +22,5 @@ mod sql_jobs;
 mod start_and_stop;
 mod support;
 mod table;
+#[cfg(feature = "web")]
+mod web;
