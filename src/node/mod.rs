@@ -10,9 +10,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::store::Error;
 
-mod alerts;
 #[cfg(feature = "agent")]
 mod agents;
+mod alerts;
 mod backfiller;
 mod builder;
 mod clock;

@@ -12,9 +12,9 @@ use tokio_postgres::{Client, Row};
 
 use crate::connect::Target;
 
-mod alerts;
 #[cfg(feature = "agent")]
 mod agents;
+mod alerts;
 mod changes;
 pub(crate) mod checkup;
 mod definition;
@@ -45,15 +45,15 @@ mod starts;
 pub(crate) mod transcripts;
 mod values;
 
-pub(crate) use alerts::{Alert, Delivery, Destination, Endpoint};
 #[cfg(feature = "agent")]
 pub(crate) use agents::SentMail;
+pub(crate) use alerts::{Alert, Delivery, Destination, Endpoint};
 pub(crate) use changes::Position;
-pub(crate) use definition::{Definition, JobPatch, read_time};
+pub(crate) use definition::{JobPatch, read_time};
 pub(crate) use endings::{Ending, Unreported};
 pub use error::Error;
 pub(crate) use grants::Grant;
-pub(crate) use job_list::{JobFilter, JobPage, JobState, JobStatus, JobSummary, MAX_PAGE_SIZE};
+pub(crate) use job_list::{JobFilter, JobPage, JobState, JobSummary, MAX_PAGE_SIZE};
 pub(crate) use jobs::{Job, JobChange, JobRef};
 pub(crate) use json::Json;
 pub(crate) use leases::{Beat, Pulse, Registration};

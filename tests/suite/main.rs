@@ -1,17 +1,20 @@
 //! Tests against a real PostgreSQL.
 
 mod access;
-mod alerts;
 #[cfg(all(feature = "agent", feature = "web"))]
 mod agents;
+mod alerts;
 mod cluster;
 mod commands;
 mod connections;
+#[cfg(feature = "web")]
+mod dev;
 mod following;
 mod handlers;
 mod http_jobs;
 mod lifecycle;
 mod logins;
+mod manual;
 mod moving;
 mod operations;
 mod policies;

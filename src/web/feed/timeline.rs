@@ -37,7 +37,11 @@ impl Timeline {
         attention: &Attention,
     ) -> Answer<Vec<Lane>> {
         let since = status.now - BEHIND;
-        let edited = status.edits.iter().filter(|edit| edit.changed_at > status.now - JUST_EDITED).map(|edit| edit.job_id);
+        let edited = status
+            .edits
+            .iter()
+            .filter(|edit| edit.changed_at > status.now - JUST_EDITED)
+            .map(|edit| edit.job_id);
         let wanted: Vec<i64> = (attention.jobs.iter().map(|job| job.id).take(4))
             .chain(edited.take(3))
             .chain(self.staying.iter().copied())
