@@ -130,6 +130,21 @@ async fn ask_says_when_nothing_was_scheduled_whatever_the_model_claims() {
 }
 
 #[tokio::test]
+async fn the_models_name_is_sent_as_given() {
+    let db = Db::new().await;
+    for (api, name) in
+        [(Api::OpenAi, "qwen-max"), (Api::OpenAi, "mistral-medium"), (Api::Anthropic, "claude-high")]
+    {
+        let model = Model::start(api).await;
+        model.will([text("Hello.")]);
+        db.cli(&[&["ask", "greet me", "--model", name], &model.flags()[2..]].concat()).await;
+        let request = &model.requests()[0];
+        assert_eq!(request["model"], name);
+        assert!(request.get("reasoning_effort").or(request.get("thinking")).is_none(), "{request}");
+    }
+}
+
+#[tokio::test]
 async fn bad_options_fail_the_write() {
     let db = Db::new().await;
     for (options, message) in [

@@ -8,7 +8,7 @@ use genai::chat::{
 };
 use genai::resolver::{AuthData, Endpoint};
 use genai::{ModelIden, ServiceTarget, webc};
-use serde_json::Value;
+use serde_json::{Value, json};
 use url::Url;
 
 use super::settings::{ModelSettings, given};
@@ -89,13 +89,16 @@ impl Model {
     pub(super) async fn reply(&self, request: &ChatRequest, tokens_left: u32) -> Result<Reply, Failure> {
         let http = self.http.client().await.map_err(Failure::new)?.clone();
         let client = genai::Client::builder().with_reqwest(http).build().map_err(Failure::new)?;
+        // genai would cut the end off a name such as qwen-max, and send it as a reasoning effort. So it gets a
+        // name with another end, and the body gets the true one.
         let options = ChatOptions::default()
+            .with_extra_body(json!({ "model": self.name }))
             .with_max_tokens(self.reply_tokens.min(tokens_left))
             .with_capture_raw_body(true);
         let target = ServiceTarget {
             endpoint: Endpoint::from_owned(self.url.as_str()),
             auth: AuthData::from_single(&self.key),
-            model: ModelIden::new(self.api, self.name.clone()),
+            model: ModelIden::new(self.api, format!("{}-", self.name)),
         };
         let mut tries = 0;
         loop {
