@@ -15,6 +15,8 @@ SELECT finding FROM (
     UNION ALL
     SELECT 3, format('it can write to %I.%I', u.nspname, c.relname) FROM usable u JOIN pg_class c ON c.relnamespace = u.oid
     WHERE NOT $1 AND c.oid <> 'pg_settings'::regclass AND CASE
+        -- Our stand-in for pg_cron is open to all, but acts with its caller's rights.
+        WHEN u.nspname = 'cron' AND c.relname IN ('job', 'job_run_details') AND 'security_invoker=true' = ANY (c.reloptions) THEN false
         WHEN c.relkind = 'S' THEN has_sequence_privilege(u.role, c.oid, 'USAGE, UPDATE')
         WHEN c.relkind IN ('r', 'p', 'v', 'm', 'f') THEN has_table_privilege(u.role, c.oid, 'DELETE, TRUNCATE, TRIGGER')
                                                          OR has_any_column_privilege(u.role, c.oid, 'INSERT, UPDATE') END

@@ -17,6 +17,7 @@ fn queries(tool: &'static str, queries: &[&str]) -> Reply {
 async fn sql_reads_a_bounded_result_and_only_sql_write_changes_data() {
     let (db, model) = (Db::new().await, Model::start(Api::OpenAi).await);
     db.exec("CREATE TYPE mood AS ENUM ('glad'); CREATE TABLE notes AS SELECT 1 n, 'glad'::mood mood, NULL::date due").await;
+    assert!(db.cli(&["migrate", "--pg-cron-compat"]).await.status.success());
     let (_, reader) = login(&db, "reader", "GRANT SELECT ON notes TO {role}").await;
     let (_, writer) = login(&db, "writer", "GRANT ALL ON notes TO {role}").await;
     let _node = db
@@ -30,16 +31,24 @@ async fn sql_reads_a_bounded_result_and_only_sql_write_changes_data() {
         ("DELETE FROM notes", "Error: "),
         ("COMMIT; DELETE FROM notes", "multiple commands"),
         ("SELECT * FROM chime.cron_jobs", "permission denied for schema chime"),
+        ("SELECT * FROM cron.job", "permission denied"),
     ];
-    let writes =
-        ["INSERT INTO notes SELECT generate_series(2, 300) RETURNING n", "SELECT chime.pause('job')"];
+    let writes = [
+        "INSERT INTO notes SELECT generate_series(2, 300) RETURNING n",
+        "SELECT chime.pause('job')",
+        "DELETE FROM cron.job",
+    ];
     model.will([
         queries("sql", &reads.map(|(query, _)| query)),
         queries("sql_write", &writes),
         text("Done."),
     ]);
     assert_eq!(db.run_now("job").await, "succeeded|Done.|");
-    let expected = reads.map(|(_, part)| part).into_iter().chain([r#""row_count":299"#, "permission denied"]);
+    let expected = reads.map(|(_, part)| part).into_iter().chain([
+        r#""row_count":299"#,
+        "permission denied",
+        "permission denied",
+    ]);
     expected.enumerate().for_each(|(position, part)| assert_has(&model.results()[position], part));
     assert_has(&model.requests()[0].to_string(), "public.notes(n integer, mood public.mood, due date)");
     assert_eq!(db.text("SELECT count(*) FROM notes").await, "300");
