@@ -58,6 +58,5 @@ pub(crate) struct Entry {
 
 /// The zone as the `timezone` column, where unset means UTC.
 fn timezone_column(zone: &crate::schedule::Zone) -> Option<String> {
-    let name = zone.name();
-    (!["UTC", "GMT"].contains(&name.trim_start_matches("Etc/"))).then(|| name.to_owned())
+    (!zone.is_utc()).then(|| zone.name().to_owned())
 }

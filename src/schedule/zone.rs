@@ -72,6 +72,11 @@ impl Zone {
         self.0.name
     }
 
+    /// Whether this is UTC, also under the names that machines and servers give it, such as `Etc/UTC`.
+    pub fn is_utc(&self) -> bool {
+        ["UTC", "GMT"].contains(&self.name().trim_start_matches("Etc/"))
+    }
+
     /// The local time for people, to the second, such as `2027-01-02 10:00:00 CET`.
     pub fn format(&self, instant: DateTime<Utc>) -> String {
         let info = self.rules().to_offset_info(timestamp(instant.timestamp()));

@@ -41,7 +41,7 @@ impl When {
     /// What is valid, but may not be what was meant.
     pub(super) fn warning(&self, zone: Option<&str>, users_zone: Zone) -> Option<String> {
         let cron = self.cron.as_deref()?;
-        let zoneless = zone.is_none() && !cron.contains("TZ=") && users_zone != Zone::utc();
+        let zoneless = zone.is_none() && !cron.contains("TZ=") && !users_zone.is_utc();
         warning(cron).or(zoneless.then(|| {
             format!(
                 "no `timezone` was given, so the hours are in UTC. The user's zone is {}.",
@@ -53,6 +53,9 @@ impl When {
 
 fn instant(at: &str, zone: Option<&str>, now: DateTime<Utc>) -> ToolResult<DateTime<Utc>> {
     if let Some(delay) = at.trim().to_lowercase().strip_prefix("in ") {
+        // Models copy the user's words.
+        let unit = ["one ", "a ", "an "].iter().find_map(|one| delay.strip_prefix(one));
+        let delay = &unit.map_or(delay.to_owned(), |unit| format!("1 {unit}"));
         let later = now.trunc_subsecs(3).checked_add_signed(parse_interval(delay)?);
         return later.ok_or_else(|| format!("at: {at:?} is too far away.").into());
     }
@@ -76,4 +79,24 @@ pub(super) fn local_time(instant: DateTime<Utc>, zone: &Zone) -> String {
     let seconds = (zone.to_local(instant) - instant.naive_utc()).num_seconds();
     let offset = chrono::FixedOffset::east_opt(seconds as i32).unwrap_or(*instant.fixed_offset().offset());
     instant.with_timezone(&offset).to_rfc3339_opts(SecondsFormat::Secs, true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_delay_may_be_in_the_users_words() {
+        let now = DateTime::UNIX_EPOCH;
+        for (at, seconds) in [("In one minute", 60), ("in an hour", 3600), ("in 10 minutes", 600)] {
+            assert_eq!(instant(at, None, now).unwrap().timestamp(), seconds, "{at}");
+        }
+    }
+
+    #[test]
+    fn a_user_in_utc_is_not_warned_of_utc() {
+        let when = When { at: None, cron: Some("0 9 * * *".into()), every: None, timezone: None };
+        let warns = |zone| when.warning(None, Zone::parse(zone).unwrap()).is_some();
+        assert_eq!(["UTC", "Etc/UTC", "Europe/London"].map(warns), [false, false, true]);
+    }
 }
