@@ -16,7 +16,7 @@ END $$;
 COMMENT ON SCHEMA cron IS 'Stands in for pg_cron. The jobs are rows of chime.cron_jobs.';
 GRANT USAGE ON SCHEMA cron TO PUBLIC;
 
--- A view of one table, so UPDATE of schedule, command or active works, as does DELETE.
+-- A view of one table, so DELETE works. UPDATE has a trigger below.
 CREATE OR REPLACE VIEW cron.job WITH (security_invoker) AS
 SELECT id AS jobid, cron_expr AS schedule, command, 'localhost'::text AS nodename,
        pg_catalog.current_setting('port')::integer AS nodeport,
@@ -122,6 +122,24 @@ BEGIN
         RAISE EXCEPTION 'Job % does not exist or you don''t own it', job_id;
     END IF;
 END $$;
+
+-- Scripts from before cron.schedule_in_database set the database this way, and many set nodename to ''.
+CREATE OR REPLACE FUNCTION cron.update_job() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF (NEW.jobid, NEW.nodeport) IS DISTINCT FROM (OLD.jobid, OLD.nodeport) OR NEW.nodename !~ '^(localhost|127[.]0[.]0[.]1|::1|/.*|)$' THEN
+        RAISE feature_not_supported USING MESSAGE = format('job %s cannot get another jobid or server through cron.job', OLD.jobid),
+            HINT = 'For another server, set "connection" in the task_data of its row in chime.cron_jobs.';
+    END IF;
+    -- An unchanged schedule may be one of ours, with a field of seconds.
+    PERFORM cron.alter_job(OLD.jobid, nullif(NEW.schedule, OLD.schedule), NEW.command, nullif(NEW.database, OLD.database),
+                           NEW.username, NEW.active);
+    IF NEW.jobname IS DISTINCT FROM OLD.jobname THEN
+        UPDATE chime.cron_jobs SET name = coalesce(NEW.jobname, 'job-' || id) WHERE id = OLD.jobid;
+    END IF;
+    RETURN NEW;
+END $$;
+CREATE OR REPLACE TRIGGER update_job INSTEAD OF UPDATE ON cron.job FOR EACH ROW EXECUTE FUNCTION cron.update_job();
 
 CREATE OR REPLACE FUNCTION cron.unschedule(job_id bigint) RETURNS boolean
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$

@@ -26,6 +26,9 @@ const SCRIPT: &[(&str, &str)] = &[
     ("SELECT cron.schedule('c', '61 * * * *', 'SELECT')", "error: 22023"),
     ("SELECT cron.schedule('c', NULL, 'SELECT')", "error: schedule can not be NULL"),
     ("SELECT cron.schedule_in_database('c', '@daily', 'SELECT', 'gone')", "error: 3D000"),
+    ("UPDATE cron.job SET nodename = ''", ""),
+    ("UPDATE cron.job SET database = current_database(), jobname = 'd' WHERE jobid = 3", ""),
+    (JOBS, "|0 6 29 2 *|SELECT 3|template1|app|t\nd|@yearly|SELECT 4||app|f"),
     ("SELECT cron.unschedule(jobid) FROM cron.job", "t\nt"),
     ("DELETE FROM cron.job_run_details WHERE end_time < now() - interval '7 days'", ""),
     (
@@ -78,6 +81,7 @@ async fn jobs_made_through_it_run_and_other_roles_gain_nothing() {
     .await;
     assert_eq!(db.text("SELECT schedule FROM cron.job WHERE jobname = 'six'").await, "0 3 29 2 *");
     db.run_now("six").await;
+    assert_eq!(db.error("UPDATE cron.job SET nodename = 'elsewhere'").await.code().code(), "0A000");
     db.until_text(
         "SELECT DISTINCT jobid, username, command, status, left(return_message, 24) FROM cron.job_run_details
          WHERE end_time >= start_time ORDER BY 1",
