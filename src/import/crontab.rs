@@ -11,7 +11,9 @@ use crate::schedule::Zone;
 const ACCOUNTS: [&str; 4] = ["root", "www-data", "nobody", "postgres"];
 /// Words that say nothing about what a command does.
 const WRAPPERS: &str = "cd test env exec nice ionice flock timeout chronic sudo sleep source export command \
-                        sh bash python python3 php perl ruby node";
+                        sh bash python python3 php perl ruby node then else do";
+/// These start a part of a command line that only prepares, or checks.
+const PREPARATIONS: [&str; 10] = ["cd", "test", "[", "[[", ".", "source", "command", "if", "for", "while"];
 
 pub(crate) struct Options {
     /// For the jobs' description.
@@ -60,6 +62,11 @@ pub(crate) fn parse(text: &str, options: &Options) -> Crontab {
         let mut notes = Vec::new();
         let job = if line.contains(['\0', '\u{fffd}']) {
             Err("it is not UTF-8 text. Convert the file, for example with iconv.".into())
+        } else if let Some((name, _)) = assignment(line).filter(|_| hides_job(line)) {
+            Err(format!(
+                "cron takes all of it for the value of {name}, so its job never ran. Give the variable a line of its \
+                 own, or quote its value."
+            ))
         } else if let Some((name, value)) = assignment(line) {
             crontab.notes.extend(scope.set(name, value, number).map(|note| format!("line {number}: {note}")));
             continue;
@@ -95,13 +102,19 @@ impl<'a> Scope<'a> {
         if name == "TZ" {
             return Some("TZ reaches the commands but not their schedules, as in cron. CRON_TZ or --timezone sets those.".into());
         }
-        ["PASS", "SECRET", "TOKEN", "KEY"].iter().any(|word| name.to_uppercase().contains(word)).then(|| {
+        let sounds_secret =
+            ["PASS", "SECRET", "TOKEN", "KEY"].iter().any(|word| name.to_uppercase().contains(word));
+        (sounds_secret && !value.contains("$secret(")).then(|| {
             format!("{name} would be stored in the jobs' rows. If it is a secret, change its value to $secret({name}) first.")
         })
     }
 
     fn job(&self, line: &str, notes: &mut Vec<String>) -> Result<NewJob, String> {
-        if !line.starts_with(|c: char| c.is_ascii_digit() || "*@-~".contains(c)) {
+        if !line
+            .strip_prefix('-')
+            .unwrap_or(line)
+            .starts_with(|c: char| c.is_ascii_digit() || "*@~".contains(c))
+        {
             let start = &line[..line.floor_char_boundary(60)];
             return Err(format!(
                 "\"{start}\" is neither a job nor NAME=value. A job is one line that starts with its schedule."
@@ -125,8 +138,10 @@ impl<'a> Scope<'a> {
             ));
         }
         let (command, stdin) = split_at_percent(rest);
-        if command.trim().is_empty() {
-            return Err("it has no command".into());
+        check_command(&command, notes)?;
+        let may_be_user = self.options.system.is_none() && !self.system && after_first.starts_with('/');
+        if may_be_user && (self.options.home_of)(Some(first)).is_some() {
+            notes.push(format!("\"{first}\" is taken for the command, but is also a user. For a system crontab, pass --system."));
         }
 
         let mut task_data = Map::new();
@@ -175,6 +190,31 @@ fn assignment(line: &str) -> Option<(&str, &str)> {
     is_name.then(|| (name, unquoted(value)))
 }
 
+/// `CRON_TZ=Asia/Tokyo 0 5 * * * run`, as some other schedulers take it.
+fn hides_job(line: &str) -> bool {
+    let (variable, after) = word(line);
+    let (fields, command) = schedule_and_rest(after);
+    let is_whole = variable.contains('=') && variable.matches(['"', '\'']).count() % 2 == 0;
+    is_whole && !command.is_empty() && vixie::translate(&fields, &mut Vec::new()).is_ok()
+}
+
+fn check_command(command: &str, notes: &mut Vec<String>) -> Result<(), String> {
+    if command.trim().is_empty() {
+        return Err("it has no command".into());
+    } else if command.starts_with('-') {
+        return Err(format!("{} is an option of some crons, and no command. Remove it.", word(command).0));
+    } else if (command.len() - command.trim_end_matches('\\').len()) % 2 == 1 {
+        return Err("it ends in a backslash, but a crontab's lines do not continue. Join the lines.".into());
+    }
+    if command.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+        notes.push(
+            "its command has a no-break or other special space, at which the shell does not split words"
+                .into(),
+        );
+    }
+    Ok(())
+}
+
 fn word(text: &str) -> (&str, &str) {
     let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
     (word, rest.trim_start())
@@ -183,7 +223,11 @@ fn word(text: &str) -> (&str, &str) {
 fn schedule_and_rest(line: &str) -> (Vec<&str>, &str) {
     // A leading hyphen only keeps a job out of cronie's log.
     let mut rest = line.strip_prefix('-').unwrap_or(line);
-    let count = if rest.starts_with('@') { 1 } else { 5 };
+    let count = match word(rest).0 {
+        name if name.eq_ignore_ascii_case("@every") => 2,
+        name if name.starts_with('@') => 1,
+        _ => 5,
+    };
     let mut fields = Vec::new();
     while fields.len() < count && !rest.is_empty() {
         let (field, after) = word(rest);
@@ -226,11 +270,11 @@ fn name_for(command: &str) -> String {
         let stem = file.split('.').next()?;
         let plain = stem.starts_with(char::is_alphabetic)
             && stem.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
-        let is_setting = word.contains('=') || file.ends_with(".lock");
+        let is_setting = word.contains(['=', '>', '<']) || file.ends_with(".lock");
         (plain && !is_setting && !WRAPPERS.split(' ').any(|wrapper| wrapper == stem))
             .then(|| stem.to_lowercase())
     };
-    let is_preparation = |part: &&str| ["cd", "test", "[", ".", "source", "command"].contains(&word(part).0);
+    let is_preparation = |part: &&str| PREPARATIONS.contains(&word(part).0);
     let parts = command.split(['&', '|', ';']).map(|part| part.trim_start_matches([' ', '\t', '(', '{']));
     parts
         .filter(|part| !is_preparation(part))

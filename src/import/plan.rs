@@ -68,8 +68,12 @@ pub(crate) fn plan(entries: Vec<Entry>, existing: Vec<NewJob>, now: Time) -> Vec
                 // Success tells the user that the other scheduler is no longer needed for this job.
                 if job.enabled && !(twin.enabled && does_the_same(&job, &twin)) {
                     let difference = if twin.enabled { "differs from it" } else { "is paused or deleted" };
+                    let other_source = match source {
+                        Source::Line(_) => " If this is another crontab, import it under another file name.",
+                        Source::Job(_) => "",
+                    };
                     step.refuse(format!(
-                        "the job \"{}\", from an earlier import, {difference}. Edit that job, or DELETE its row and import again.",
+                        "the job \"{}\", from an earlier import, {difference}. Edit that job, or DELETE its row and import again.{other_source}",
                         twin.name
                     ));
                 }

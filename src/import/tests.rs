@@ -15,7 +15,7 @@ fn crontab(text: &str) -> Vec<Entry> {
         system: None,
         zone: Zone::utc(),
         run_on: None,
-        home_of: |_| None,
+        home_of: |user| (user == Some("deploy")).then(|| "/home/deploy".into()),
     };
     crontab::parse(text, &options).entries
 }
@@ -69,12 +69,40 @@ fn a_line_that_cannot_be_carried_over_is_refused_with_its_number() {
         ("0 0 * * run", "run"),
         ("0 0 * * *", "no command"),
         ("export A=b", "neither a job nor"),
+        ("  --verbose", "neither a job nor"),
+        ("CRON_TZ=Asia/Tokyo 0 5 * * * run", "its job never ran"),
+        ("A='b' @daily run", "its job never ran"),
+        (r"@daily run \", "ends in a backslash"),
+        ("@daily -n run", "-n is an option"),
         ("@daily caf\u{fffd}", "not UTF-8"),
     ] {
         let entries = crontab(&format!("# comment\n\n{line}\n@daily fine"));
         assert_eq!((entries[0].source, entries.len(), entries[1].job.is_ok()), (Source::Line(3), 2, true));
         let problem = entries[0].job.as_ref().unwrap_err();
         assert!(problem.contains(reason), "{line}: {problem}");
+    }
+}
+
+#[test]
+fn a_value_may_look_like_a_job() {
+    for line in ["A='b @daily c'", "A = 0 5 * * * run", "A=1 2 3 4 5 6"] {
+        assert_eq!(only_job(&format!("{line}\n@every 5m run")).cron_expr.unwrap(), "@every 5m", "{line}");
+    }
+}
+
+#[test]
+fn a_command_that_may_not_be_what_it_seems_gets_a_warning() {
+    for (line, warning) in [("@daily deploy /opt/a.sh", "pass --system"), ("@daily run\u{a0}it", "no-break")]
+    {
+        assert!(crontab(line)[0].notes.concat().contains(warning), "{line}");
+    }
+    assert!(crontab("@daily backup /opt/a")[0].notes.is_empty());
+}
+
+#[test]
+fn a_job_is_named_after_its_program() {
+    for command in ["[ -x /a ] && if [ ! -d /run/b ]; then /lib/clean; fi", "2>/dev/null clean.sh"] {
+        assert_eq!(only_job(&format!("@daily {command}")).name, "clean", "{command}");
     }
 }
 
@@ -116,6 +144,7 @@ fn a_repeated_plan_finds_its_jobs_and_numbers_new_names() {
     let existing = first.into_iter().flat_map(|step| step.job).collect();
     let second = plan(crontab("@daily a 0\n@daily a 1\n@daily a 1\n@hourly a 2\n@daily a-2"), existing, now);
     assert_eq!(outline(&second), ["Create a-5", "Exists a", "Exists a-3", "Refused a-4", "Exists a-2"]);
+    assert!(second[3].problem.as_ref().unwrap().contains("another file name"));
 }
 
 fn from_pg_cron(schedule: &str, command: &str) -> Entry {

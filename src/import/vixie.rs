@@ -21,6 +21,7 @@ pub(super) fn translate(fields: &[&str], notes: &mut Vec<String>) -> Result<Stri
             ));
         }
         [name] if name.starts_with('@') => name.to_lowercase(),
+        [name, _] if name.eq_ignore_ascii_case("@every") => fields.join(" ").to_lowercase(),
         [_, _, _, _, _] => {
             let fields = fields.iter().zip(FIELDS).map(|(text, field)| {
                 let items = text.split(',').map(|item| translate_item(item, field, notes));
