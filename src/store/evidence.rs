@@ -7,7 +7,7 @@ use super::runs::run_columns;
 use super::values::Cells;
 use super::{Job, Params, Run, Store};
 use crate::job::Time;
-use crate::schedule::{Columns, Schedule};
+use crate::schedule::Schedule;
 
 /// How many runs of one slot are read. Shards without a success come first.
 pub(crate) const MOST_RUNS: usize = 200;
@@ -125,15 +125,7 @@ impl Store {
             &[(&job.id, Type::INT8), (&at, Type::TIMESTAMPTZ), (&job.created_at, Type::TIMESTAMPTZ)];
         let row = self.query_one(select, params).await?;
         let mut cells = Cells::of(&row);
-        let columns = Columns {
-            cron_expr: cells.take()?,
-            every: cells.interval()?,
-            run_at: cells.time()?,
-            timezone: cells.take()?,
-            starts_at: cells.time()?,
-            ends_at: cells.time()?,
-            set_at: cells.time()?.unwrap_or_default(),
-        };
+        let columns = cells.schedule_columns()?;
         Ok(Past {
             exists: at >= job.created_at,
             schedule: Schedule::new(columns).ok(),

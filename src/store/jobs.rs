@@ -10,6 +10,7 @@ use super::job_list::{JobStatus, STATUS_COLUMNS, STATUS_OF_J, page_size};
 use super::json::Json;
 use super::request_error::{Answer, ErrorKind, RequestError};
 use super::values::Cells;
+use crate::schedule::{Columns, Schedule, ScheduleError};
 
 /// Which job is meant. Methods take an `i64`, a `&str` or a `&String`.
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +54,21 @@ pub(crate) struct Job {
     pub schedule_set_at: DateTime<Utc>,
     /// The job's slots lie after this.
     pub slots_since: DateTime<Utc>,
+}
+
+impl Job {
+    pub(crate) fn schedule(&self) -> Result<Schedule, ScheduleError> {
+        let row = &self.definition;
+        Schedule::new(Columns {
+            cron_expr: row.cron_expr.as_deref(),
+            every: row.every.map(|every| every.0),
+            run_at: row.run_at,
+            timezone: row.timezone.as_deref(),
+            starts_at: row.starts_at,
+            ends_at: row.ends_at,
+            set_at: self.schedule_set_at,
+        })
+    }
 }
 
 /// A row of `chime.job_changes`.

@@ -12,7 +12,7 @@ use crate::job::{
     CatchUp, Definition, JobKind, JobRow, Occupancy, Overlap, Plan, Policy, Progress, Queued, Time, Unrun,
     Window,
 };
-use crate::schedule::{Columns, Schedule};
+use crate::schedule::Schedule;
 
 pub(super) const READ_JOBS: &str = "SELECT * FROM chime.read_jobs($1, $2)";
 
@@ -136,15 +136,7 @@ fn definition(cells: &mut Cells<'_>) -> Result<Option<Definition>, tokio_postgre
     let (version, deleted, enabled): (i64, bool, bool) =
         (cells.or_default()?, cells.take()?, cells.or_default()?);
     let broken_rule: Option<String> = cells.take()?;
-    let columns = Columns {
-        cron_expr: cells.take()?,
-        every: cells.interval()?,
-        run_at: cells.time()?,
-        timezone: cells.take()?,
-        starts_at: cells.time()?,
-        ends_at: cells.time()?,
-        set_at: cells.time()?.unwrap_or_default(),
-    };
+    let columns = cells.schedule_columns()?;
     let slots_since = cells.time()?.unwrap_or_default();
     let kind = JobKind::named(cells.or_default()?).unwrap_or(JobKind::Sql);
     let command: &str = cells.or_default()?;

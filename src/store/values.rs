@@ -7,6 +7,7 @@ use chrono::{DateTime, TimeDelta};
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, accepts, to_sql_checked};
 
 use crate::job::Time;
+use crate::schedule::Columns;
 
 type Fallible<T> = Result<T, Box<dyn Error + Sync + Send>>;
 
@@ -89,6 +90,19 @@ impl<'a> Cells<'a> {
 
     pub(super) fn interval(&mut self) -> Result<Option<TimeDelta>, tokio_postgres::Error> {
         Ok(self.take::<Option<Interval>>()?.map(|interval| interval.0))
+    }
+
+    /// `cron_expr`, `every`, `run_at`, `timezone`, `starts_at`, `ends_at` and `schedule_set_at`.
+    pub(super) fn schedule_columns(&mut self) -> Result<Columns<'a>, tokio_postgres::Error> {
+        Ok(Columns {
+            cron_expr: self.take()?,
+            every: self.interval()?,
+            run_at: self.time()?,
+            timezone: self.take()?,
+            starts_at: self.time()?,
+            ends_at: self.time()?,
+            set_at: self.time()?.unwrap_or_default(),
+        })
     }
 }
 

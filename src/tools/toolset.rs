@@ -46,7 +46,7 @@ impl ToolSpec {
 pub(crate) fn read_arguments<A: DeserializeOwned>(mut arguments: Map<String, Value>) -> ToolResult<A> {
     arguments
         .retain(|_, value| !value.is_null() && value.as_str().is_none_or(|text| !text.trim().is_empty()));
-    serde_json::from_value(arguments.into())
+    serde_path_to_error::deserialize(Value::from(arguments))
         .map_err(|error| format!("the arguments are not valid: {error}. Follow the tool's schema.").into())
 }
 

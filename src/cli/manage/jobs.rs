@@ -7,7 +7,6 @@ use serde_json::json;
 
 use super::columns::Columns;
 use crate::cli::print::{self, Output, optional, time};
-use crate::schedule;
 use crate::store::{Job, JobChange, JobFilter, JobPatch, JobState, JobSummary, Json, MAX_PAGE_SIZE, Store};
 
 const SCREENFUL: u32 = 100;
@@ -145,7 +144,7 @@ fn warn_about(job: &Job, patch: &JobPatch) {
     if long_past && patch.run_at.is_some() {
         print::note("warning: --at is more than a minute in the past, so the job runs now.");
     }
-    if let Some(warning) = patch.cron_expr.iter().flatten().find_map(|expr| schedule::warning(expr)) {
+    if let Some(warning) = patch.cron_expr.iter().flatten().find_map(|expr| crate::schedule::warning(expr)) {
         print::note(format_args!("warning: {warning}"));
     }
     if job.deleted_at.is_some() {
@@ -156,15 +155,7 @@ fn warn_about(job: &Job, patch: &JobPatch) {
 /// Says the schedule in words, which the table has only once a node has seen it.
 fn report(output: Output, verb: &str, job: &Job) -> anyhow::Result<()> {
     let row = &job.definition;
-    let schedule = schedule::Schedule::new(schedule::Columns {
-        cron_expr: row.cron_expr.as_deref(),
-        every: row.every.map(|every| every.0),
-        run_at: row.run_at,
-        timezone: row.timezone.as_deref(),
-        starts_at: row.starts_at,
-        ends_at: row.ends_at,
-        set_at: job.schedule_set_at,
-    });
+    let schedule = job.schedule();
     let when = match schedule {
         _ if job.deleted_at.is_some() => "deleted".into(),
         Err(error) => error.to_string(),

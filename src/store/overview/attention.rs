@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
-use crate::schedule::{Columns, Schedule};
+use crate::schedule::Schedule;
 use crate::store::values::Cells;
 use crate::store::{Answer, Store};
 
@@ -67,15 +67,7 @@ const SCHEDULE_COLUMNS: &str =
 impl JobSchedule {
     fn read(cells: &mut Cells<'_>) -> Answer<Self> {
         let (id, name, enabled) = (cells.take()?, cells.take()?, cells.take()?);
-        let schedule = Schedule::new(Columns {
-            cron_expr: cells.take()?,
-            every: cells.interval()?,
-            run_at: cells.time()?,
-            timezone: cells.take()?,
-            starts_at: cells.time()?,
-            ends_at: cells.time()?,
-            set_at: cells.time()?.unwrap_or_default(),
-        });
+        let schedule = Schedule::new(cells.schedule_columns()?);
         Ok(Self { id, name, schedule: schedule.ok().filter(|_| enabled) })
     }
 }

@@ -6,7 +6,7 @@ use super::Scheduler;
 use super::catalog::{JobFields, Named, ToggleJob};
 use super::timing::fire_times;
 use crate::job::JobKind;
-use crate::schedule::{Columns, Schedule};
+use crate::schedule::Schedule;
 use crate::store::{Job, JobPatch};
 use crate::tools::{ToolResult, cut};
 
@@ -146,15 +146,7 @@ impl Scheduler {
 
     async fn report(&self, job: &Job, warning: Option<String>) -> ToolResult<Value> {
         let row = &job.definition;
-        let schedule = Schedule::new(Columns {
-            cron_expr: row.cron_expr.as_deref(),
-            every: row.every.map(|every| every.0),
-            run_at: row.run_at,
-            timezone: row.timezone.as_deref(),
-            starts_at: row.starts_at,
-            ends_at: row.ends_at,
-            set_at: job.schedule_set_at,
-        });
+        let schedule = job.schedule();
         // The change is made, so from here on nothing may look like a failure that invites a second call.
         let now = self.store.time_now().await.unwrap_or(job.updated_at);
         let unrunnable = row.kind == "agent" && self.store.has_agent_node().await.is_ok_and(|has| !has);
