@@ -35,7 +35,16 @@ function chart({ label, format, axis, limit }, width, scale, shapes) {
       { class: name, "aria-hidden": "true" },
       texts.map((text) => h("span", {}, text)),
     );
-  return h("div", { class: "chart" }, labels("y", scale.map((value) => (value ? format(value) : "0"))), plot, labels("x", axis));
+  return h(
+    "div",
+    { class: "chart" },
+    labels(
+      "y",
+      scale.map((value) => (value ? format(value) : "0")),
+    ),
+    plot,
+    labels("x", axis),
+  );
 }
 
 /** @param {number} x @param {string} title @returns {SVGElement} */
@@ -83,7 +92,12 @@ export function lineChart(frame, points, tones, width) {
     });
     return svg("path", { d: steps.join(""), class: `line ${tone}` });
   });
-  return chart(frame, width, [LEAST * 100 ** half, LEAST * 10 ** half, LEAST], [lines, points.map((point, index) => hoverColumn(left + index, point.title))]);
+  return chart(
+    frame,
+    width,
+    [LEAST * 100 ** half, LEAST * 10 ** half, LEAST],
+    [lines, points.map((point, index) => hoverColumn(left + index, point.title))],
+  );
 }
 
 /** @param {[string, string][]} entries Each is a tone and its meaning. @returns {HTMLElement} */

@@ -223,13 +223,15 @@ function upNext({ next }) {
 function edits({ edits: latest }) {
   /** @type {Record<string, string>} */
   const verbs = { insert: "added", update: "changed" };
-  const rows = latest.slice(0, 3).map((edit) =>
-    row(
-      `${edit.job_id} ${edit.changed_at}`,
-      jobLink(edit.job_id, edit.job_name),
-      `${verbs[edit.operation] ?? "removed"} by ${edit.changed_by}`,
-      when(edit.changed_at),
-    ),
-  );
+  const rows = latest
+    .slice(0, 3)
+    .map((edit) =>
+      row(
+        `${edit.job_id} ${edit.changed_at}`,
+        jobLink(edit.job_id, edit.job_name),
+        `${verbs[edit.operation] ?? "removed"} by ${edit.changed_by}`,
+        when(edit.changed_at),
+      ),
+    );
   return card("Latest edits", null, rows.length ? h("ul", { class: "rows" }, rows) : empty("No edits yet"));
 }
