@@ -11,7 +11,7 @@
 use std::sync::Arc;
 
 use axum::extract::DefaultBodyLimit;
-use axum::middleware::{from_fn_with_state, map_response};
+use axum::middleware::{from_fn, from_fn_with_state, map_response};
 use axum::{Router, routing::get};
 use tokio_util::sync::CancellationToken;
 use tower_http::limit::RequestBodyLimitLayer;
@@ -28,6 +28,7 @@ mod metrics;
 mod pages;
 mod problem;
 mod tokens;
+mod unread;
 
 pub use builder::WebBuilder;
 pub use tokens::Access;
@@ -75,6 +76,7 @@ impl Web {
             .route("/metrics", get(metrics::scrape))
             .layer(DefaultBodyLimit::disable())
             .layer(RequestBodyLimitLayer::new(MAX_BODY_BYTES))
+            .layer(from_fn(unread::discard))
             .layer(map_response(problem::as_json))
             .layer(map_response(guard::harden))
             .with_state(Arc::clone(app));

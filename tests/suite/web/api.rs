@@ -1,8 +1,10 @@
 //! The JSON API.
 
 use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
-use super::{Site, column};
+use super::{Site, TOKEN, column};
 
 #[tokio::test]
 async fn a_job_is_created_edited_run_paused_deleted_and_restored() {
@@ -139,6 +141,23 @@ async fn bad_input_is_refused_in_json_that_names_the_fault() {
         assert!(problem["error"].is_string() && problem.to_string().contains(said), "{line}: {problem}");
     }
     assert_eq!(site.db.text("SELECT name, version FROM chime.cron_jobs").await, "report|1");
+}
+
+#[tokio::test]
+async fn a_client_that_sends_a_large_body_before_it_reads_gets_the_refusal() {
+    let site = Site::start(&[]).await;
+    // More than the sockets' buffers hold.
+    let body = " ".repeat(32 << 20);
+    let sized = format!("Content-Length: {}\r\n\r\n{body}", body.len());
+    let chunked = format!("Transfer-Encoding: chunked\r\n\r\n{:x}\r\n{body}\r\n0\r\n\r\n", body.len());
+    for (token, rest, status) in [(TOKEN, &sized, 413), (TOKEN, &chunked, 413), ("wrong", &chunked, 401)] {
+        let mut socket = TcpStream::connect(site.url.trim_start_matches("http://")).await.unwrap();
+        let head = "POST /api/jobs HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nAuthorization: Bearer";
+        socket.write_all(format!("{head} {token}\r\n{rest}").as_bytes()).await.unwrap();
+        let mut answer = String::new();
+        socket.read_to_string(&mut answer).await.unwrap();
+        assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{answer}");
+    }
 }
 
 #[tokio::test]
