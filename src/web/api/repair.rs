@@ -30,7 +30,10 @@ pub(super) async fn explain(
     PathJob(job): PathJob,
     Query(query): Query<WhyQuery>,
 ) -> Reply<Why> {
-    Ok(Json(why(&app.store, job.id, query.at.as_deref()).await?))
+    // A query string turns an offset's unescaped `+` into a space.
+    let with_plus = query.at.as_ref().map(|at| at.replace(' ', "+"));
+    let at = with_plus.filter(|at| DateTime::parse_from_rfc3339(at).is_ok()).or(query.at);
+    Ok(Json(why(&app.store, job.id, at.as_deref()).await?))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -72,7 +72,7 @@ async fn a_gap_is_explained_and_backfilled() {
     site.call("POST /api/jobs/j/backfills", &range, 202).await;
     site.db.until("SELECT state = 'done' FROM chime.backfills").await;
     assert_eq!(column(&site.get("/api/jobs/j/gaps").await["gaps"], "scheduled_for"), json!([slot]));
-    let why = site.get(&format!("/api/jobs/j/why?at={slot}")).await;
+    let why = site.get("/api/jobs/j/why?at=2020-01-01T01:00:00+01:00").await;
     assert!(why["explanation"].as_str().unwrap().contains("division by zero"), "{why}");
 
     site.call("PATCH /api/jobs/j", r#"{"command": "SELECT"}"#, 200).await;
