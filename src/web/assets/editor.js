@@ -25,6 +25,8 @@ class Editor {
     this.submit = h("button", { class: "primary" }, job ? "Save" : "Create job");
     /** The draft whose preview was last asked for. */
     this.previewed = "";
+    /** @type {Promise<Preview | ApiError> | undefined} */
+    this.answer = undefined;
 
     const cards = Object.entries(sections(choices)).map(([title, fields]) => this.section(title, fields));
     const cancel = h("a", { class: "button", href: job ? `#/jobs/${job.id}` : "#/jobs" }, "Cancel");
@@ -44,6 +46,8 @@ class Editor {
       h("div", { class: "stack" }, this.notice, cards),
       h("div", { class: "stack side" }, side),
     );
+    // The browser cannot point at a field in a closed section, and would refuse in silence.
+    this.form.addEventListener("invalid", (event) => reveal(/** @type {Element} */ (event.target)), true);
     if (job) this.store(job);
     this.refresh();
   }
@@ -131,8 +135,8 @@ class Editor {
       const columns = Object.fromEntries(timing.map((control) => [control.field.name, control.value()]));
       return get("preview", { ...columns, schedule_set_at: keepsPhase ? this.job?.schedule_set_at : null });
     };
-    /** @type {Preview | ApiError} */
-    const answer = await ask().catch((error) => error);
+    this.answer = ask().catch((error) => error);
+    const answer = await this.answer;
     if (draft !== this.previewed) return;
     for (const control of timing)
       control.complain(answer instanceof ApiError && answer.column === control.field.name ? plain(answer) : "");
@@ -158,6 +162,9 @@ class Editor {
     this.notice.replaceChildren();
     for (const control of Object.values(this.controls)) control.complain("");
     try {
+      // The table would take a schedule that never fires.
+      const answer = await this.answer;
+      if (answer instanceof ApiError && this.controls[answer.column ?? ""]?.edited) throw answer;
       /** @type {Job} */
       const saved = await (job
         ? send("PATCH", `jobs/id:${job.id}`, { ...this.patch(), version: job.version })
@@ -178,7 +185,7 @@ class Editor {
     const control = error instanceof ApiError && this.controls[error.column ?? ""];
     if (!control || control.element.hidden) return this.announce(notice("bad", messageOf(error)));
     control.complain(plain(error));
-    control.element.closest("details")?.setAttribute("open", "");
+    reveal(control.element);
     control.input.focus();
   }
 
@@ -224,6 +231,11 @@ class Editor {
     this.notice.replaceChildren(content);
     this.notice.focus();
   }
+}
+
+/** @param {Element} field */
+function reveal(field) {
+  field.closest("details")?.setAttribute("open", "");
 }
 
 /**

@@ -15,7 +15,7 @@ function literal(value) {
 /** @param {Record<string, unknown>} patch @param {Job} [job] Absent for a new one. @returns {string} */
 export function statement(patch, job) {
   const entries = Object.entries(patch);
-  if (!entries.length) return job ? "-- Nothing has changed yet." : "-- Only the command is required.";
+  if (!entries.length) return job ? "-- Nothing has changed yet." : "-- It appears as you type.";
   if (job) {
     const set = entries.map(([column, value]) => `${column} = ${literal(value)}`).join(",\n    ");
     return `UPDATE chime.cron_jobs\nSET ${set}\nWHERE id = ${job.id} AND version = ${job.version};`;

@@ -90,10 +90,17 @@ async fn a_job_is_created_and_a_stale_edit_keeps_what_was_typed() {
         browser.type_in("#task_data", r#"{"args": {"n": 12345678901234567891}}"#).await;
         browser.type_in("#cron_expr", "0 25 * * *").await;
         browser.shows("#cron_expr-complaint", "25").await;
+        browser.type_in("#cron_expr", "0 0 30 2 *").await;
+        browser.press("Create job").await;
+        browser.shows(".field:focus-within .complaint", "never fires").await;
         browser.type_in("#cron_expr", "30 2 * * *").await;
         browser.type_in("#timezone", "Asia/Tokyo").await;
         browser.shows("#preview", "02:30:00 JST").await;
         browser.press("Failures and retries").await;
+        browser.type_in("#max_attempts", "1.5").await;
+        browser.press("Failures and retries").await;
+        browser.press("Create job").await;
+        browser.shows(".field:focus-within", "max_attempts").await;
         browser.type_in("#max_attempts", "0").await;
         browser.press("Create job").await;
         browser.shows("#max_attempts-complaint", "out of range").await;
