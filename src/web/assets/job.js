@@ -1,6 +1,6 @@
 // One job: where it stands and why, its history, and who changed it.
 
-import { get, messageOf, send } from "./api.js";
+import { ApiError, get, messageOf, send } from "./api.js";
 import { barChart, legend } from "./charts.js";
 import { h } from "./dom.js";
 import { KINDS } from "./fields.js";
@@ -40,12 +40,32 @@ export function jobPage(id, parameters) {
    */
   let period;
 
+  /**
+   * What is left of a job whose row was deleted.
+   * @type {{name: string, history: RunPage} | undefined}
+   */
+  let remains;
+  const getHistory = () => get("runs", { job_id: id, limit: 12, status: parameters.status, before: parameters.before });
+
   async function load() {
+    try {
+      await loadJob();
+      remains = undefined;
+    } catch (error) {
+      const gone = error instanceof ApiError && error.kind === "not_found";
+      const name = gone && (await get("runs", { job_id: id, limit: 1 })).runs[0]?.job_name;
+      if (!name) throw error;
+      remains = { name, history: await getHistory() };
+      page.title = name;
+    }
+  }
+
+  async function loadJob() {
     const before = loaded?.[0];
     loaded = await Promise.all([
       get(api),
       get("runs", { job_id: id, limit: CHARTED_RUNS }),
-      get("runs", { job_id: id, limit: 12, status: parameters.status, before: parameters.before }),
+      getHistory(),
       get(`${api}/changes`, { limit: 10 }),
       get(`${api}/gaps`, { limit: 6 }),
       get(`${api}/backfills`),
@@ -55,14 +75,26 @@ export function jobPage(id, parameters) {
     if (loaded[0].version !== before?.version) period = await periodOf(loaded[0]);
   }
 
+  /** @param {RunPage} history @returns {HTMLElement} */
+  function historyCard({ runs, next }) {
+    const filter = chips(path, parameters, "status", STATUS_FILTERS);
+    return card("History", filter, runTable(runs, false), pager(path, parameters, "before", next));
+  }
+
   function show() {
+    if (remains) {
+      return [
+        h("div", { class: "heading" }, h("h1", {}, remains.name, badge("removed"))),
+        notice("idle", "Its row was deleted from chime.cron_jobs, so it cannot be restored. Its runs remain."),
+        historyCard(remains.history),
+      ];
+    }
     const [job, recent, history, { changes }, gaps, { backfills }, why] = loaded;
     const title = h("h1", {}, job.name, badge(condition(job)));
-    const filter = chips(path, parameters, "status", STATUS_FILTERS);
     const main = [
       whyCard(why, path, parameters.at),
       durations(recent.runs, period),
-      card("History", filter, runTable(history.runs, false), pager(path, parameters, "before", history.next)),
+      historyCard(history),
       !job.deleted_at && job.state !== "manual" && gapsCard(job, gaps, backfills),
     ];
     return [

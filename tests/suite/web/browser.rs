@@ -173,6 +173,10 @@ async fn pages_follow_sql_edits_show_markup_as_text_and_fit_a_phone() {
         browser.open(&format!("{}/#/jobs/2", site.url)).await;
         browser.shows("h1", "other").await;
         assert_eq!(browser.text(".heading .actions").await, "");
+        site.db.exec("DELETE FROM chime.cron_jobs WHERE id = 1").await;
+        browser.open(&format!("{}/#/jobs/1", site.url)).await;
+        browser.shows("h1", "removed").await;
+        browser.shows(".runs", "succeeded").await;
         site.node.stop().await;
         browser.shows("#banner", "does not answer").await;
     })
