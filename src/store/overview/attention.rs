@@ -17,6 +17,8 @@ pub(crate) struct Attention {
     pub capped: bool,
     pub failing: i64,
     pub overdue: i64,
+    /// In trouble, though neither failing nor overdue: invalid, or without a node that can run it.
+    pub stuck: i64,
     pub troubled: i64,
     /// The worst first.
     pub jobs: Vec<Troubled>,
@@ -98,7 +100,7 @@ const ATTENTION: &str = "
            (SELECT count(*) FROM chime.active_runs WHERE status = 'running') AS running,
            (SELECT count(*) = $1 FROM likely) OR count(*) >= $1 AS capped,
            count(*) FILTER (WHERE failures_in_a_row > 0) AS failing, count(*) FILTER (WHERE overdue) AS overdue,
-           count(*) AS troubled,
+           count(*) FILTER (WHERE (failures_in_a_row > 0 OR overdue) IS NOT TRUE) AS stuck, count(*) AS troubled,
            ARRAY(SELECT to_json(t) FROM (
                SELECT worst.*, r.id AS run_id, left(r.error, 300) AS error
                FROM (SELECT * FROM troubled ORDER BY state <> 'invalid', NOT overdue, failures_in_a_row DESC, name LIMIT 6) worst

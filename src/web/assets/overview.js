@@ -57,19 +57,22 @@ function show() {
 }
 
 /** @param {Status} status @param {Attention} attention @param {Activity} [activity] @returns {HTMLElement} */
-function tiles(status, { troubled, failing, overdue, capped, scheduled, running }, activity) {
+function tiles(status, { troubled, failing, overdue, stuck, capped, scheduled, running }, activity) {
   const minutes = activity?.minutes ?? [];
   const sum = (/** @type {"runs" | "failed"} */ field) => minutes.reduce((total, minute) => total + minute[field], 0);
   const latest = minutes.filter((minute) => minute.lateness).pop();
   const [more, reading, atLeast] = [capped, !activity?.complete, activity?.capped].map((partial) =>
     partial ? "+" : "",
   );
+  const troubles = Object.entries({ failing, overdue, "cannot run": stuck })
+    .filter(([, jobs]) => jobs)
+    .map(([words, jobs]) => `${count(jobs)} ${words}`);
   const halted = status.nodes.length === 0 ? "No node" : status.paused_by && "Paused";
   return h(
     "div",
     { class: "tiles" },
     troubled
-      ? tile("Need attention", count(troubled) + more, `${count(failing)} failing · ${count(overdue)} overdue`, "bad")
+      ? tile("Need attention", count(troubled) + more, troubles.join(" · "), "bad")
       : tile(
           "Health",
           halted || "All well",

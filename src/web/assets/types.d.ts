@@ -129,6 +129,7 @@ interface Attention {
   capped: boolean;
   failing: number;
   overdue: number;
+  stuck: number;
   troubled: number;
   jobs: Troubled[];
   next: { id: number; name: string; schedule: string | null; next_run_at: string }[];

@@ -149,6 +149,8 @@ async fn pages_follow_sql_edits_show_markup_as_text_and_fit_a_phone() {
             ))
             .await;
         browser.shows(".attention .reason", MARKUP).await;
+        site.db.exec("SELECT chime.schedule('never', '0 0 30 2 *', 'SELECT')").await;
+        browser.shows(".tile", "1 failing · 1 cannot run").await;
 
         browser.0.set_window_size(390, 800).await.unwrap();
         let pages = [("/", ".timeline"), ("/jobs", ".jobs"), ("/runs", ".runs"), ("/runs/1", "pre"), ("/jobs/1/edit", "h1"), ("/jobs/1", ".why")];
