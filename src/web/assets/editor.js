@@ -3,7 +3,7 @@
 import { ApiError, get, messageOf, send, session } from "./api.js";
 import { h, update } from "./dom.js";
 import { Control, KINDS, SCHEDULES, sections } from "./fields.js";
-import { dateTime, relative, valueText, viewerZone } from "./format.js";
+import { dateTime, relative, valueText } from "./format.js";
 import { statement } from "./sql.js";
 import { card, code, empty, facts, notice, toast } from "./widgets.js";
 
@@ -247,9 +247,9 @@ function plain(error) {
 }
 
 /** @param {Preview} preview @returns {Child} */
-function slots({ schedule, timezone, slots: times, warning }) {
+function slots({ schedule, slots: times, warning }) {
   const rows = times.map(({ at, local }) => {
-    const yours = timezone !== viewerZone && h("small", {}, `${dateTime(at)} in your zone`);
+    const yours = !local.includes(dateTime(at)) && h("small", {}, `${dateTime(at)} in your zone`);
     return h(
       "li",
       {},

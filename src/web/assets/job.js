@@ -25,8 +25,9 @@ import {
 } from "./widgets.js";
 
 const CHARTED_RUNS = 60;
-const POLICIES = `kind owner version timeout max_attempts on_crash max_instances overlap catch_up misfire_grace jitter
-  shards concurrency_group run_on repair_window suspend_after delete_after`.split(/\s+/);
+const POLICIES = `kind owner version timeout max_attempts retry_backoff on_crash max_instances overlap catch_up
+  misfire_grace jitter on_change shards concurrency_group run_on repair_window suspend_after suspend_for
+  delete_after`.split(/\s+/);
 
 /** @param {string} id @param {Record<string, string>} parameters @returns {Page} */
 export function jobPage(id, parameters) {

@@ -133,12 +133,13 @@ function pastAxis({ minutes }) {
 
 /** @param {Activity} activity @returns {HTMLElement} */
 function throughput(activity) {
-  const bars = activity.minutes.map(({ at, runs, succeeded, failed }) => ({
+  const bars = activity.minutes.map(({ at, runs, succeeded, failed, running }) => ({
     title: `${clock(at)} · ${plural(runs, "run")}, ${count(failed)} failed`,
     parts: [
       { value: succeeded, tone: "good" },
       { value: failed, tone: "bad" },
-      { value: runs - succeeded - failed, tone: "idle" },
+      { value: running, tone: "busy" },
+      { value: runs - succeeded - failed - running, tone: "idle" },
     ],
   }));
   const frame = { label: "Runs started in each minute of the last hour", format: shortCount, axis: pastAxis(activity) };

@@ -3,7 +3,7 @@
 import { get, send } from "./api.js";
 import { h } from "./dom.js";
 import { count, dateTime, duration, plural, runTime } from "./format.js";
-import { action, badge, card, code, empty, facts, jobLink, when } from "./widgets.js";
+import { action, badge, card, code, empty, facts, jobLink, tone, when } from "./widgets.js";
 
 /** @param {Transcript} transcript @returns {HTMLElement} */
 function transcriptCard({ model, turns, input_tokens, output_tokens, entries }) {
@@ -60,9 +60,10 @@ export function runPage(id) {
   let run;
   function show() {
     const silent = empty(run.finished_at ? "No output" : "Output appears when the run ends");
+    const failed = tone(run.status) === "bad";
+    const cause = failed ? "Error" : run.started_at ? "Why it stopped" : "Why it did not run";
     const main = [
-      run.error &&
-        card(run.started_at ? "Error" : "Why it did not run", null, code(run.error, run.started_at ? "bad" : "")),
+      run.error && card(cause, null, code(run.error, failed ? "bad" : "")),
       (run.output || !run.error) && card("Output", null, run.output ? code(run.output) : silent),
       run.transcript && transcriptCard(run.transcript),
       run.args !== null && card("Arguments", null, code(JSON.stringify(run.args, null, 2))),

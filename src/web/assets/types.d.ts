@@ -153,6 +153,7 @@ interface Minute {
   runs: number;
   succeeded: number;
   failed: number;
+  running: number;
   lateness: [number, number] | null;
 }
 interface Activity {
