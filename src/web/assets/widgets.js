@@ -123,8 +123,14 @@ export function chips(path, parameters, name, choices) {
  * @param {string | number | null} next @returns {Child}
  */
 export function pager(path, parameters, cursor, next) {
+  const onclick = (/** @type {Event} */ event) =>
+    /** @type {Element} */ (event.target).closest(".card, body")?.scrollIntoView();
   const link = (/** @type {string} */ label, /** @type {unknown} */ value) =>
-    h("a", { class: "button", "data-key": label, href: path + query({ ...parameters, [cursor]: value }) }, label);
+    h(
+      "a",
+      { class: "button", "data-key": label, onclick, href: path + query({ ...parameters, [cursor]: value }) },
+      label,
+    );
   const links = [cursor in parameters && link("First page", null), next !== null && link("Next page", next)];
   return links.some(Boolean) && h("nav", { class: "pager", "aria-label": "Paging" }, links);
 }

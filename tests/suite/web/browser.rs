@@ -164,7 +164,11 @@ async fn pages_follow_sql_edits_show_markup_as_text_and_fit_a_phone() {
         browser.press("Backfill").await;
         site.db.until("SELECT count(*) = 0 FROM chime.gaps").await;
 
+        site.db.exec("INSERT INTO chime.cron_jobs (name, command) SELECT 'z' || n, 'SELECT' FROM generate_series(101, 199) n").await;
         browser.press("Jobs").await;
+        browser.press("Next page").await;
+        browser.shows(".jobs", "z190").await;
+        assert_eq!(browser.eval("scrollY").await, 0);
         browser.type_in("#search", "OTH").await;
         eventually("one row", async || (browser.eval("document.querySelectorAll('.jobs tbody tr').length").await == 1).then_some(())).await;
         assert_eq!(browser.eval("document.activeElement.value").await, "OTH");
