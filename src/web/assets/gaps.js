@@ -57,7 +57,8 @@ function backfillRow({ id, since, until, state, total, succeeded, failed, in_pro
     () => send("POST", `backfills/${id}/cancel`).then(() => "The backfill is cancelled."),
     "small",
   );
-  const title = ["Backfill of ", when(since, moment), " to ", when(until, moment), " ", badge(state)];
+  const end = moment(until) !== moment(since) && [" to ", when(until, moment)];
+  const title = ["Backfill of ", when(since, moment), end, " ", badge(state)];
   return h("li", { "data-key": `backfill ${id}` }, h("div", {}, title, h("small", {}, note)), !finished_at && cancel);
 }
 
