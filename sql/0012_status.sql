@@ -1,5 +1,15 @@
 -- What users read: each job's state, and what a SQL job is told about its run.
 
+-- Whether a shard of a job's latest slot has no success, which the run that ended last does not show.
+CREATE FUNCTION chime.lacks_a_shard(job bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE COST 1 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM chime.runs r
+                   WHERE r.job_id = job
+                     AND r.scheduled_for = (SELECT scheduled_for FROM chime.runs WHERE job_id = job ORDER BY scheduled_for DESC LIMIT 1)
+                   GROUP BY r.shard HAVING NOT bool_or(r.status = 'succeeded'));
+END $$;
+
 CREATE VIEW chime.job_status WITH (security_invoker) AS
 SELECT j.id, j.name,
        CASE WHEN known.schedule AND p.schedule IS NOT NULL THEN p.schedule
@@ -11,7 +21,7 @@ SELECT j.id, j.name,
             WHEN j.cron_expr IS NULL AND j.every IS NULL AND j.run_at IS NULL THEN 'manual'
             WHEN p.failures_in_a_row >= j.suspend_after AND p.next_run_at IS NOT NULL THEN 'suspended'
             WHEN NOT known.schedule OR p.next_run_at IS NOT NULL OR a.pending THEN 'scheduled'
-            WHEN latest.status <> 'succeeded' THEN 'failed'
+            WHEN latest.status <> 'succeeded' OR j.shards > 1 AND chime.lacks_a_shard(j.id) THEN 'failed'
             ELSE 'done' END AS state,
        CASE WHEN known.schedule THEN p.next_run_at END AS next_run_at,
        greatest(p.last_run_at, a.started_at) AS last_run_at,

@@ -31,7 +31,7 @@ BEGIN ATOMIC
         (true, 'SELECT (id, job_id, job_name, job_version, scheduled_for, shard, attempt, origin, status, slots, scheduled_through,
                         node, started_at, finished_at, output, error, args, series, owner, not_before, retried)', '{active_runs}'),
         (true, 'EXECUTE', '{caller, is_admin, reads_all, may_read, global_version, all_paused, can_run, logged_job, job, run, wait,
-                            allowed_tools, no_such_job, trimmed, nearest, did_you_mean, refuse, gaps_of, is_unrun, stands_in,
+                            allowed_tools, no_such_job, trimmed, nearest, did_you_mean, refuse, gaps_of, is_unrun, stands_in, lacks_a_shard,
                             run_context, job_name, run_id, scheduled_for, last_success_slot, attempt, shard, shards, args,
                             idempotency_key}'),
         (false, 'INSERT, UPDATE, DELETE', '{cron_jobs}'),

@@ -355,7 +355,8 @@ BEGIN
                       WHERE p.job_id = j.id AND p.seen_version = j.version AND p.last_slot = j.run_at AND p.next_run_at IS NULL
                         AND p.last_finished_at + j.delete_after <= now()
                         -- One that may still be repaired has not finished.
-                        AND (p.last_status = 'succeeded' OR (j.run_at + j.repair_window > now()) IS NOT TRUE) OFFSET 0)
+                        AND ((j.run_at + j.repair_window > now()) IS NOT TRUE
+                             OR p.last_status = 'succeeded' AND NOT chime.lacks_a_shard(j.id)) OFFSET 0)
           AND NOT EXISTS (SELECT FROM chime.active_runs a WHERE a.job_id = j.id OFFSET 0)
           AND NOT EXISTS (SELECT FROM chime.backfill_requests b WHERE b.job_id = j.id AND b.finished_at IS NULL OFFSET 0)
         LIMIT batch_size FOR UPDATE SKIP LOCKED);

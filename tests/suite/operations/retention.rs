@@ -107,3 +107,27 @@ async fn delete_after_removes_only_finished_one_shots_that_asked_for_it() {
     let traces = "SELECT job_id FROM chime.runs WHERE job_name = 'j' UNION SELECT job_id FROM chime.job_changes WHERE job_name = 'j'";
     assert_eq!(db.text(traces).await, "");
 }
+
+#[tokio::test]
+async fn a_one_shot_with_a_failed_shard_has_failed_and_stays_for_its_repair() {
+    let db = with_job(
+        "run_at => now(), shards => 2, delete_after => '0', repair_window => '1 day', retry_backoff => '1 h'",
+    )
+    .await;
+    // The shard that succeeds ends last.
+    db.exec(
+        "INSERT INTO bad (shard) VALUES (0);
+         UPDATE chime.cron_jobs SET command = 'SELECT work(); SELECT pg_advisory_xact_lock(1)';
+         SELECT pg_advisory_lock(1)",
+    )
+    .await;
+    let _node = db.node(EAGER).await;
+    db.until("SELECT count(*) = 1 FROM chime.gaps").await;
+    db.exec("SELECT pg_advisory_unlock(1)").await;
+    db.until_text("SELECT state, last_status FROM chime.job_status", "failed|succeeded").await;
+
+    db.until("SELECT count(*) = 0 FROM chime.active_runs").await;
+    db.exec("SELECT chime.schedule('witness', command => 'SELECT', run_at => now(), delete_after => '0')")
+        .await;
+    db.until_text("SELECT name FROM chime.cron_jobs", "j").await;
+}
