@@ -26,9 +26,9 @@ CREATE FUNCTION chime.out_of_range(column_name text, value text, allowed text) R
 LANGUAGE sql STABLE
 RETURN ARRAY[format('%s %s is out of range', column_name, value), format('Set %s to %s.', column_name, allowed)];
 
--- The first rule that a row breaks, as {message, hint}, or NULL. It is one expression, so that it is cheap
--- for each row of a large write, and so that nodes can apply it to a row written with triggers off.
-CREATE FUNCTION chime.broken_rule(j chime.cron_jobs) RETURNS text[]
+-- The first rule for a column that a row breaks, as {message, hint}, or NULL. It is one expression, so that it
+-- is cheap for each row of a large write.
+CREATE FUNCTION chime.broken_column(j chime.cron_jobs) RETURNS text[]
 LANGUAGE sql STABLE
 RETURN CASE
     WHEN j.command IS NULL THEN
@@ -185,9 +185,9 @@ BEGIN
         NEW.slots_since := NEW.starts_at - interval '1 microsecond';
     END IF;
 
-    broken := chime.broken_rule(NEW);
+    broken := chime.broken_column(NEW);
     -- A row that got in with triggers off can still be paused or deleted.
-    IF broken IS NOT NULL AND (TG_OP = 'INSERT' OR broken IS DISTINCT FROM chime.broken_rule(OLD)) THEN
+    IF broken IS NOT NULL AND (TG_OP = 'INSERT' OR broken IS DISTINCT FROM chime.broken_column(OLD)) THEN
         PERFORM chime.refuse(NEW.name, broken[1], broken[2]);
     END IF;
     RETURN NEW;
@@ -213,6 +213,7 @@ SET search_path = pg_catalog, pg_temp SET enable_nestloop = off SET jit = off SE
 DECLARE
     edits refcursor;
     edit record;
+    broken text[];
 BEGIN
     -- Each row is one job that stands for all that need the same checks; a value that did not change is NULL.
     IF TG_OP = 'INSERT' THEN
@@ -248,11 +249,10 @@ BEGIN
             PERFORM chime.refuse(edit.name, format('task_data has %s bytes, above the limit of 1 MiB', edit.data_bytes),
                                  'Keep the data in a table of your own, and pass its key in "args".');
         END IF;
-        IF edit.options <> '{}' THEN
-            PERFORM chime.check_options(edit.name, edit.kind, edit.options);
-        END IF;
-        IF edit.url IS NOT NULL THEN
-            PERFORM chime.check_url(edit.name, edit.url);
+        broken := coalesce(CASE WHEN edit.options <> '{}' THEN chime.broken_option(edit.kind, edit.options) END,
+                           CASE WHEN edit.url IS NOT NULL THEN chime.broken_url(edit.url) END);
+        IF broken IS NOT NULL THEN
+            PERFORM chime.refuse(edit.name, broken[1], broken[2]);
         END IF;
         IF edit.past_job IS NOT NULL THEN
             RAISE WARNING 'job "%": run_at is more than a minute in the past, so the job runs now', edit.past_job

@@ -28,6 +28,8 @@ async fn a_bad_row_fails_its_statement_with_the_value_the_rule_and_the_fix() {
         ("task_data", r#"'{"setings": {}}'"#, "setings", "Did you mean \"settings\""),
         ("task_data", r#"'{"transaction": "no"}'"#, "boolean", "statement by statement"),
         ("task_data", "jsonb_build_object('args', repeat('x', 1100000))", "1 MiB", "table"),
+        ("task_data", r#"'{"database": null}'"#, "leave the key out", "database"),
+        ("task_data", r#"'{"settings": {"search_path": ["a"]}}'"#, "search_path", "work_mem"),
         ("delete_after", "'1 day'", "no one-shot", "NULL"),
     ];
     db.exec("INSERT INTO chime.cron_jobs (name, command) VALUES ('good', 'SELECT 1')").await;
@@ -213,4 +215,38 @@ async fn retry_delays_double_up_to_an_hour() {
     for (arguments, expected) in cases {
         assert_eq!(db.text(&format!("SELECT chime.retry_delay({arguments})")).await, expected, "{arguments}");
     }
+}
+
+#[tokio::test]
+async fn a_url_needs_a_valid_host_and_port() {
+    let db = Db::new().await;
+    let schedule = |url| format!("SELECT chime.schedule('j', NULL, '{url}', kind => 'http')");
+    for url in ["http://a.test:65536/", "http://a.test:PORT/", "https://u:hidden@a .test", "http://[::1/"] {
+        let error = db.error(&schedule(url)).await;
+        assert!(error.message().contains("no valid host") && !error.message().contains("hidden"), "{error}");
+    }
+    for url in [
+        "http://a.test:65535",
+        "HTTPS://u:p@[::1]:8/a b?c=d:e@f",
+        "http://bücher.test#x",
+        "http://$secret(H)/",
+    ] {
+        db.exec(&schedule(url)).await;
+    }
+}
+
+#[tokio::test]
+async fn options_and_urls_that_got_past_the_triggers_show_as_invalid() {
+    let db = Db::new().await;
+    db.exec(
+        r#"ALTER TABLE chime.cron_jobs DISABLE TRIGGER USER;
+           INSERT INTO chime.cron_jobs (name, run_at, kind, command, task_data) VALUES
+               ('a', now(), 'sql', 'SELECT', '{"setings": {}}'), ('b', now(), 'http', 'a.test', '{}'),
+               ('c', now(), 'sql', 'SELECT', '7'), ('d', now(), 'sql', 'SELECT', '{"transaction": true}')"#,
+    )
+    .await;
+    let _node = db.node(&[]).await;
+    let states = "SELECT string_agg(state, ' ' ORDER BY name) FROM chime.job_status";
+    db.until_text(states, "invalid invalid invalid done").await;
+    assert!(db.text("SELECT problem FROM chime.job_status WHERE name = 'a'").await.contains("\"settings\""));
 }
