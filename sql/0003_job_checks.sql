@@ -115,9 +115,10 @@ BEGIN
         AND (NEW.on_crash, NEW.overlap, NEW.catch_up, NEW.on_change) = ('retry', 'queue', 'latest', 'finish')
         AND NEW.owner = chime.trimmed(NEW.owner)
         AND num_nonnulls(NEW.concurrency_group, NEW.run_on, NEW.starts_at, NEW.ends_at) = 0
-        AND num_nulls(NEW.enabled, NEW.max_attempts, NEW.retry_backoff, NEW.max_instances, NEW.jitter, NEW.shards,
+        AND num_nulls(NEW.id, NEW.enabled, NEW.max_attempts, NEW.retry_backoff, NEW.max_instances, NEW.jitter, NEW.shards,
                       NEW.suspend_for, NEW.version, NEW.created_at) = 0) IS NOT TRUE
     THEN
+        NEW.id := coalesce(NEW.id, nextval('chime.cron_jobs_id_seq'));
         NEW.name := coalesce(chime.trimmed(NEW.name), OLD.name, 'job-' || NEW.id);
         NEW.description := nullif(NEW.description, '');
         NEW.cron_expr := chime.trimmed(NEW.cron_expr);
@@ -217,6 +218,10 @@ DECLARE
 BEGIN
     -- Each row is one job that stands for all that need the same checks; a value that did not change is NULL.
     IF TG_OP = 'INSERT' THEN
+        -- Rows that bring their own ids, as from an exported file, must not fail later inserts. Counting never
+        -- reaches a huge id, and moving there would use up the sequence.
+        PERFORM setval('chime.cron_jobs_id_seq', max(n.id)) FROM new_rows n WHERE n.id < 1000000000000000
+        HAVING max(n.id) > coalesce(pg_sequence_last_value('chime.cron_jobs_id_seq'), 0);
         OPEN edits FOR
         SELECT min(n.name) AS name, n.cron_expr, n.timezone, n.concurrency_group, n.kind, n.task_data - 'args' AS options,
                CASE WHEN n.kind = 'http' THEN n.command END AS url,

@@ -250,3 +250,17 @@ async fn options_and_urls_that_got_past_the_triggers_show_as_invalid() {
     db.until_text(states, "invalid invalid invalid done").await;
     assert!(db.text("SELECT problem FROM chime.job_status WHERE name = 'a'").await.contains("\"settings\""));
 }
+
+#[tokio::test]
+async fn rows_with_their_own_or_null_ids_do_not_fail_later_inserts() {
+    let db = Db::new().await;
+    db.exec(
+        "INSERT INTO chime.cron_jobs (id, command) VALUES (1, 'SELECT'), (3, 'SELECT'), (9223372036854775807, 'SELECT');
+         INSERT INTO chime.cron_jobs (command) VALUES ('SELECT');
+         INSERT INTO chime.cron_jobs (id, command) VALUES (2, 'SELECT');
+         INSERT INTO chime.cron_jobs (id, command) VALUES (NULL, 'SELECT')",
+    )
+    .await;
+    let names = db.rows("SELECT name FROM chime.cron_jobs ORDER BY id LIMIT 5").await;
+    assert_eq!(names, ["job-1", "job-2", "job-3", "job-4", "job-5"]);
+}
