@@ -16,14 +16,14 @@ END;
 
 COMMENT ON FUNCTION chime.prefix_zone IS 'The zone in a CRON_TZ= or TZ= prefix, as typed, or NULL.';
 
-CREATE FUNCTION chime.refuse_schedule(job_name text, problem text, hint text) RETURNS void
+CREATE FUNCTION chime.refuse(job_name text, problem text, hint text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RAISE invalid_parameter_value USING MESSAGE = format('job "%s": %s', job_name, problem), HINT = hint;
+    RAISE invalid_parameter_value USING MESSAGE = format('job "%s": %s', left(job_name, 200), problem), HINT = hint;
 END
 $$;
 
-COMMENT ON FUNCTION chime.refuse_schedule IS 'Internal: raises the error for a bad schedule or zone.';
+COMMENT ON FUNCTION chime.refuse IS 'Internal: raises the error for a bad value in a job.';
 
 CREATE FUNCTION chime.zone_hint(zone text) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -75,7 +75,7 @@ BEGIN
             NULL;
         END;
     END IF;
-    PERFORM chime.refuse_schedule(
+    PERFORM chime.refuse(
         job_name, format('time zone "%s" is not an IANA name', left(typed, 100)), chime.zone_hint(left(typed, 100))
     );
 END
@@ -133,7 +133,7 @@ BEGIN
         problem := 'is not valid';
         hint := 'Give each number a unit (ms, s, m, h, d or w), as in @every 90s or @every 1h30m.';
     END IF;
-    PERFORM chime.refuse_schedule(job_name, format('the interval in cron_expr "%s" %s', cron_expr, problem), hint);
+    PERFORM chime.refuse(job_name, format('the interval in cron_expr "%s" %s', cron_expr, problem), hint);
 END
 $$;
 
@@ -179,7 +179,7 @@ BEGIN
         END LOOP;
         EXIT WHEN problem IS NOT NULL;
         IF nullif(split_part(item, '/', 2), '')::numeric NOT BETWEEN 1 AND longest_step THEN
-            PERFORM chime.refuse_schedule(
+            PERFORM chime.refuse(
                 job_name,
                 format('the step of %s %s in cron_expr "%s" is out of range', label, item, cron_expr),
                 format('A step counts within its field, from 1 to %s. ', longest_step)
@@ -188,7 +188,7 @@ BEGIN
         END IF;
     END LOOP;
     IF problem IS NOT NULL THEN
-        PERFORM chime.refuse_schedule(job_name, problem, (ARRAY[
+        PERFORM chime.refuse(job_name, problem, (ARRAY[
             'Seconds run from 0 to 59.',
             'Minutes run from 0 to 59.',
             'Hours run from 0 to 23.',
@@ -211,13 +211,13 @@ BEGIN
     IF (cardinality(fields) = 6 AND (fields[6] ~ '^[12][0-9]{3}' OR '?' IN (fields[3], fields[5])))
         OR (cardinality(fields) = 7 AND fields[7] ~ '^(?:[12][0-9]{3}|[*])')
     THEN
-        PERFORM chime.refuse_schedule(
+        PERFORM chime.refuse(
             job_name,
             format('cron_expr "%s" ends in a year field, which is not supported', cron_expr),
             'Leave the year out. Limit a job with starts_at and ends_at, or run it once with run_at.'
         );
     ELSIF cardinality(fields) NOT IN (5, 6) THEN
-        PERFORM chime.refuse_schedule(
+        PERFORM chime.refuse(
             job_name,
             format('cron_expr "%s" needs 5 or 6 fields but has %s', cron_expr, cardinality(fields)),
             'The fields are: [second] minute hour day month weekday. '
@@ -249,7 +249,7 @@ DECLARE
     prefix text COLLATE "C" := chime.prefix_zone(cron_expr);
 BEGIN
     IF octet_length(cron_expr) > 1000 THEN
-        PERFORM chime.refuse_schedule(
+        PERFORM chime.refuse(
             job_name,
             format('cron_expr "%s"... is %s bytes long', left(cron_expr, 100), octet_length(cron_expr)),
             'The limit is 1000 bytes. Use ranges and steps instead of long lists.'
@@ -259,13 +259,13 @@ BEGIN
     IF prefix IS NOT NULL THEN
         body := substr(body, strpos(body, '=') + 1 + length(prefix));
         IF chime.canonical_zone(job_name, prefix) IS NULL THEN
-            PERFORM chime.refuse_schedule(
+            PERFORM chime.refuse(
                 job_name,
                 format('cron_expr "%s" has no time zone after the = sign', cron_expr),
                 'Write it without a space, as in CRON_TZ=Europe/Berlin 0 9 * * *.'
             );
         ELSIF lower(prefix) <> lower(nullif(btrim(zone, E' \t\n\r\f'), '') COLLATE "C") THEN
-            PERFORM chime.refuse_schedule(
+            PERFORM chime.refuse(
                 job_name,
                 format('the zone in cron_expr "%s" conflicts with timezone "%s"', cron_expr, zone),
                 'Remove the prefix, or set timezone to NULL or to the same zone.'
@@ -301,7 +301,7 @@ BEGIN
     ELSIF NOT starts_with(body, '@') THEN
         PERFORM chime.check_cron_fields(job_name, cron_expr, body);
     ELSIF lower(body) NOT IN ('@hourly', '@daily', '@midnight', '@weekly', '@monthly', '@yearly', '@annually') THEN
-        PERFORM chime.refuse_schedule(
+        PERFORM chime.refuse(
             job_name,
             format('"%s" in cron_expr is not a known macro', body),
             'Use @hourly, @daily, @weekly, @monthly or @yearly alone, or an interval such as @every 90s.'

@@ -1,11 +1,5 @@
 -- What a write to chime.cron_jobs tidies, stamps and refuses.
 
-CREATE FUNCTION chime.refuse(job_name text, problem text, hint text) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RAISE invalid_parameter_value USING MESSAGE = format('job "%s": %s', left(job_name, 200), problem), HINT = hint;
-END $$;
-
 -- Table editors write an empty string for NULL, and pasted text brings spaces and line ends.
 CREATE FUNCTION chime.trimmed(value text) RETURNS text
 LANGUAGE sql IMMUTABLE
@@ -215,6 +209,7 @@ DECLARE
     edits refcursor;
     edit record;
     broken text[];
+    hint text;
 BEGIN
     -- Each row is one job that stands for all that need the same checks; a value that did not change is NULL.
     IF TG_OP = 'INSERT' THEN
@@ -270,6 +265,10 @@ BEGIN
     END LOOP;
     CLOSE edits;
     RETURN NULL;
+EXCEPTION WHEN invalid_parameter_value THEN
+    -- Raised anew, or psql would bury the message under the source of every function on the way.
+    GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
+    RAISE invalid_parameter_value USING MESSAGE = SQLERRM, HINT = hint;
 END $$;
 
 CREATE TRIGGER check_inserts AFTER INSERT ON chime.cron_jobs REFERENCING NEW TABLE AS new_rows

@@ -44,6 +44,7 @@ async fn a_bad_row_fails_its_statement_with_the_value_the_rule_and_the_fix() {
                 "{sql}: {error}"
             );
             assert!(error.hint().unwrap().contains(hint), "{sql}: {error}");
+            assert!(!error.where_().unwrap().contains("check_cron"), "{sql}: {error:?}");
         }
     }
     assert!(
