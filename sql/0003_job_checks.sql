@@ -222,6 +222,7 @@ BEGIN
                CASE WHEN n.kind = 'http' THEN n.command END AS url,
                max(pg_column_size(n.task_data || '{}')) AS data_bytes,
                min(n.name) FILTER (WHERE n.run_at < clock_timestamp() - interval '1 minute') AS past_job,
+               min(n.name) FILTER (WHERE n.ends_at < clock_timestamp() - interval '1 minute' AND n.run_at IS NULL) AS ended_job,
                NULL::text AS deleted_job
         FROM new_rows n GROUP BY 2, 3, 4, 5, 6, 7;
     ELSE
@@ -233,6 +234,8 @@ BEGIN
                CASE WHEN n.kind = 'http' AND (n.kind, n.command) <> (o.kind, o.command) THEN n.command END AS url,
                max(pg_column_size(n.task_data || '{}')) FILTER (WHERE n.task_data <> o.task_data) AS data_bytes,
                min(n.name) FILTER (WHERE nullif(n.run_at, o.run_at) < clock_timestamp() - interval '1 minute') AS past_job,
+               min(n.name) FILTER (WHERE n.ends_at < clock_timestamp() - interval '1 minute' AND n.run_at IS NULL
+                                     AND (n.cron_expr, n.every, n.ends_at) IS DISTINCT FROM (o.cron_expr, o.every, o.ends_at)) AS ended_job,
                min(n.name) FILTER (WHERE n.deleted_at IS NOT NULL AND o.deleted_at IS NOT NULL) AS deleted_job
         FROM new_rows n JOIN old_rows o USING (id) WHERE n.version <> o.version GROUP BY 2, 3, 4, 5, 6, 7;
     END IF;
@@ -257,6 +260,10 @@ BEGIN
         IF edit.past_job IS NOT NULL THEN
             RAISE WARNING 'job "%": run_at is more than a minute in the past, so the job runs now', edit.past_job
                 USING HINT = 'If you meant a later time, check the date and the offset.';
+        END IF;
+        IF edit.ended_job IS NOT NULL THEN
+            RAISE WARNING 'job "%": ends_at is in the past, so the job has no slot left', edit.ended_job
+                USING HINT = 'If it should run, set ends_at to a later time, or to NULL.';
         END IF;
         IF edit.deleted_job IS NOT NULL THEN
             RAISE WARNING 'job "%" is deleted, so this edit does not make it run', edit.deleted_job

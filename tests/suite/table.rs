@@ -2,7 +2,7 @@
 
 use futures::SinkExt;
 
-use crate::support::Db;
+use crate::support::{Db, assert_has};
 
 #[tokio::test]
 async fn a_bad_row_fails_its_statement_with_the_value_the_rule_and_the_fix() {
@@ -264,4 +264,17 @@ async fn rows_with_their_own_or_null_ids_do_not_fail_later_inserts() {
     .await;
     let names = db.rows("SELECT name FROM chime.cron_jobs ORDER BY id LIMIT 5").await;
     assert_eq!(names, ["job-1", "job-2", "job-3", "job-4", "job-5"]);
+}
+
+#[tokio::test]
+async fn a_schedule_that_has_ended_already_gets_a_warning() {
+    let db = Db::new().await;
+    // A job's output has the warnings of its statements.
+    let _node = db.node(&[]).await;
+    let schedule = "SELECT chime.schedule('over', '@daily', 'SELECT', ends_at => '2020-01-01Z')";
+    db.define("writer", "sql", schedule, "{}").await;
+    assert_has(&db.run_now("writer").await, "ends_at is in the past");
+
+    let edit = db.cli(&["edit", "over", "--every", "1h"]).await;
+    assert_has(&String::from_utf8_lossy(&edit.stderr), "--ends-at is in the past");
 }

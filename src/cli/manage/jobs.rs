@@ -7,6 +7,8 @@ use serde_json::json;
 
 use super::columns::Columns;
 use crate::cli::print::{self, Output, optional, time};
+use crate::job::Time;
+use crate::schedule;
 use crate::store::{Job, JobChange, JobFilter, JobPatch, JobState, JobSummary, Json, MAX_PAGE_SIZE, Store};
 
 const SCREENFUL: u32 = 100;
@@ -140,11 +142,15 @@ pub(super) async fn edit(args: Edit, store: &Store) -> anyhow::Result<()> {
 
 /// What is valid, but seldom meant.
 fn warn_about(job: &Job, patch: &JobPatch) {
-    let long_past = job.definition.run_at.is_some_and(|at| at < job.updated_at - TimeDelta::minutes(1));
-    if long_past && patch.run_at.is_some() {
+    let is_long_past =
+        |time: Option<Time>| time.is_some_and(|at| at < job.updated_at - TimeDelta::minutes(1));
+    if is_long_past(job.definition.run_at) && patch.run_at.is_some() {
         print::note("warning: --at is more than a minute in the past, so the job runs now.");
     }
-    if let Some(warning) = patch.cron_expr.iter().flatten().find_map(|expr| crate::schedule::warning(expr)) {
+    if job.definition.run_at.is_none() && is_long_past(job.definition.ends_at) {
+        print::note("warning: --ends-at is in the past, so the job has no slot left.");
+    }
+    if let Some(warning) = patch.cron_expr.iter().flatten().find_map(|expr| schedule::warning(expr)) {
         print::note(format_args!("warning: {warning}"));
     }
     if job.deleted_at.is_some() {
