@@ -51,17 +51,17 @@ CREATE FUNCTION chime.schedule(
     on_crash text DEFAULT NULL, max_instances integer DEFAULT NULL, overlap text DEFAULT NULL, catch_up text DEFAULT NULL,
     misfire_grace interval DEFAULT NULL, jitter interval DEFAULT NULL, on_change text DEFAULT NULL, shards integer DEFAULT NULL,
     concurrency_group text DEFAULT NULL, run_on text DEFAULT NULL, repair_window interval DEFAULT NULL,
-    delete_after interval DEFAULT NULL)
+    delete_after interval DEFAULT NULL, suspend_after integer DEFAULT NULL, suspend_for interval DEFAULT NULL, owner text DEFAULT NULL)
 RETURNS bigint LANGUAGE sql SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
     INSERT INTO chime.cron_jobs AS j (
         name, cron_expr, command, kind, timezone, task_data, every, run_at, description, starts_at, ends_at, enabled, timeout,
         max_attempts, retry_backoff, on_crash, max_instances, overlap, catch_up, misfire_grace, jitter, on_change, shards,
-        concurrency_group, run_on, repair_window, delete_after)
+        concurrency_group, run_on, repair_window, delete_after, suspend_after, suspend_for, owner)
     VALUES (
         name, cron_expr, command, kind, timezone, task_data, every, run_at, description, starts_at, ends_at, enabled, timeout,
         max_attempts, retry_backoff, on_crash, max_instances, overlap, catch_up, misfire_grace, jitter, on_change, shards,
-        concurrency_group, run_on, repair_window, delete_after)
+        concurrency_group, run_on, repair_window, delete_after, suspend_after, suspend_for, coalesce(owner, current_user::text))
     ON CONFLICT (name) DO UPDATE SET
         cron_expr = schedule.cron_expr, every = schedule.every, run_at = schedule.run_at, command = schedule.command,
         kind = coalesce(schedule.kind, j.kind), timezone = coalesce(schedule.timezone, j.timezone),
@@ -75,7 +75,8 @@ BEGIN ATOMIC
         on_change = coalesce(schedule.on_change, j.on_change), shards = coalesce(schedule.shards, j.shards),
         concurrency_group = coalesce(schedule.concurrency_group, j.concurrency_group), run_on = coalesce(schedule.run_on, j.run_on),
         repair_window = coalesce(schedule.repair_window, j.repair_window), delete_after = coalesce(schedule.delete_after, j.delete_after),
-        deleted_at = NULL
+        suspend_after = coalesce(schedule.suspend_after, j.suspend_after), suspend_for = coalesce(schedule.suspend_for, j.suspend_for),
+        owner = coalesce(schedule.owner, j.owner), deleted_at = NULL
     RETURNING j.id;
 END;
 COMMENT ON FUNCTION chime.schedule IS 'Creates a job, or replaces its schedule and command. Other columns change only when named. Returns the id.';

@@ -278,3 +278,22 @@ async fn a_schedule_that_has_ended_already_gets_a_warning() {
     let edit = db.cli(&["edit", "over", "--every", "1h"]).await;
     assert_has(&String::from_utf8_lossy(&edit.stderr), "--ends-at is in the past");
 }
+
+#[tokio::test]
+async fn schedule_has_an_argument_for_every_column_that_users_set() {
+    let db = Db::new().await;
+    let without = "SELECT attname FROM pg_attribute WHERE attrelid = 'chime.cron_jobs'::regclass AND attnum > 0
+                     AND attname <> ALL (SELECT unnest(proargnames) FROM pg_proc WHERE oid = 'chime.schedule'::regproc) ORDER BY attnum";
+    assert_eq!(
+        db.rows(without).await,
+        ["id", "version", "created_at", "updated_at", "deleted_at", "schedule_set_at", "slots_since"]
+    );
+    let role = db.granted_role("tenant", "'{sql}'").await.name;
+    db.exec(&format!(
+        "SELECT chime.schedule('j', NULL, 'SELECT 1', suspend_after => 3, suspend_for => '1 h', owner => '{role}');
+         SELECT chime.schedule('j', NULL, 'SELECT 2')"
+    ))
+    .await;
+    let stored = db.text("SELECT suspend_after, suspend_for, owner FROM chime.cron_jobs").await;
+    assert_eq!(stored, format!("3|01:00:00|{role}"));
+}
