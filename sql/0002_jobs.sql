@@ -123,7 +123,8 @@ CREATE FUNCTION chime.nearest(word text, candidates text[]) RETURNS text
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     typed text[] := string_to_array(lower(left(word, 200)), NULL);
-    fewest integer := greatest(2, cardinality(typed) / 3) + 1;
+    -- Some letter must stay, or every short name would be near every other.
+    fewest integer := least(greatest(2, cardinality(typed) / 3) + 1, cardinality(typed));
     best text;
     candidate text;
     letter text;

@@ -297,3 +297,10 @@ async fn schedule_has_an_argument_for_every_column_that_users_set() {
     let stored = db.text("SELECT suspend_after, suspend_for, owner FROM chime.cron_jobs").await;
     assert_eq!(stored, format!("3|01:00:00|{role}"));
 }
+
+#[tokio::test]
+async fn a_suggested_name_has_something_in_common_with_the_typed_one() {
+    let db = Db::new().await;
+    let nearest = "SELECT chime.nearest(typed, '{en,q,sql}') FROM unnest('{da,v,Q,slq}'::text[]) typed";
+    assert_eq!(db.rows(nearest).await, ["", "", "q", "sql"]);
+}
