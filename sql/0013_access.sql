@@ -26,7 +26,7 @@ BEGIN ATOMIC
     SELECT unnest(o.names), o.privileges FROM (VALUES
         (true, 'SELECT', '{cron_jobs, job_status, progress, runs, job_log, job_changes, nodes, handlers, settings,
                            concurrency_groups, task_options, grants, migrations, transcripts,
-                           gaps, backfills, backfill_requests, pruned_slots, pruned_in_stretches, retention, past_nodes, node_history}'::text[]),
+                           gaps, backfills, backfill_requests, pruned_slots, pruned_in_stretches, prune_queue, retention, past_nodes, node_history}'::text[]),
         -- Never the token, with which a run can be ended.
         (true, 'SELECT (id, job_id, job_name, job_version, scheduled_for, shard, attempt, origin, status, slots, scheduled_through,
                         node, started_at, finished_at, output, error, args, series, owner, not_before, retried)', '{active_runs}'),

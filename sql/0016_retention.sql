@@ -377,5 +377,6 @@ END $$;
 
 CALL chime.hold_to_indexes('prune', 'delete_finished_jobs');
 
+CREATE POLICY readers ON chime.prune_queue FOR SELECT USING ((SELECT chime.reads_all(current_user)));
 CREATE POLICY readers ON chime.retention FOR SELECT USING (true);
 CREATE POLICY readers ON chime.past_nodes FOR SELECT USING (true);

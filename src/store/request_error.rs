@@ -78,10 +78,13 @@ impl From<Error> for RequestError {
         };
         let kind = classify(server);
         let inferred = || (kind == ErrorKind::Invalid).then(|| column_named_in(server.message())).flatten();
+        let access = (kind == ErrorKind::Denied).then_some(
+            "Log in as the owner of the schema chime, or see what chime.grant_access() can give this role.",
+        );
         Self {
             kind,
             message: server.message().into(),
-            hint: server.hint().map(Into::into),
+            hint: server.hint().or(access).map(Into::into),
             column: server.column().or_else(|| inferred()).map(Into::into),
         }
     }

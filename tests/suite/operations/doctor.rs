@@ -42,3 +42,15 @@ async fn doctor_finds_sick_nodes_slow_jobs_and_unpruned_history() {
     let checks = ["notifications", "clocks", "zone data", "global version", "jobs", "durations", "history"];
     assert_eq!(complaints(&db).await.0, checks.map(|check| format!("{check} problem")));
 }
+
+#[tokio::test]
+async fn doctor_serves_a_read_only_role_and_tells_others_how_to_get_access() {
+    let db = with_job("cron_expr => '@daily'").await;
+    let _node = db.node(&[]).await;
+    let monitor = db.granted_role("monitor", "read_only => true").await;
+    let output = db.cli(&["doctor", "--database-url", &monitor.url]).await;
+    assert!(output.status.success(), "{output:?}");
+
+    let output = db.cli(&["doctor", "--database-url", &db.role("stranger").await.url]).await;
+    assert!(String::from_utf8_lossy(&output.stderr).contains("chime.grant_access()"), "{output:?}");
+}

@@ -11,6 +11,7 @@ const PASSWORD: &str = "role-password";
 /// A login role of a test's own. It dereferences to a connection as that role.
 pub(crate) struct Role {
     pub name: String,
+    pub url: String,
     sql: Sql,
 }
 
@@ -28,7 +29,7 @@ impl Db {
         let name = format!("{name}_{}", self.name);
         self.superuser().await.exec(&format!("CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'")).await;
         let url = server().await.url_as(&name, PASSWORD, &self.name);
-        Role { sql: Sql::connect(&url).await, name }
+        Role { sql: Sql::connect(&url).await, name, url }
     }
 
     /// A new role, with these further arguments to `chime.grant_access`.
