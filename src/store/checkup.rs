@@ -105,6 +105,17 @@ impl Store {
         Ok((row.try_get(0)?, row.try_get(1)?))
     }
 
+    /// The names of some jobs that have a waiting run which none of the live nodes can take.
+    pub(crate) async fn jobs_without_a_node(&self) -> Answer<Vec<String>> {
+        let select = "
+            SELECT ARRAY(
+                SELECT j.name FROM chime.cron_jobs j
+                WHERE j.id IN (SELECT job_id FROM chime.active_runs WHERE status = 'pending') AND EXISTS (SELECT FROM chime.nodes)
+                  AND NOT EXISTS (SELECT FROM chime.nodes n WHERE chime.can_run(n.kinds, n.handlers, n.labels, j.kind, j.command, j.run_on))
+                LIMIT 1000)";
+        Ok(self.query_one(select, &[]).await?.try_get(0)?)
+    }
+
     /// Jobs whose runs take at least `share` of the time that their instances have for each slot.
     pub(crate) async fn slow_jobs(&self, share: f64) -> Answer<Vec<SlowJob>> {
         // The summary picks the suspects, so that only their runs are read.

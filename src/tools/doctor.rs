@@ -222,7 +222,11 @@ async fn version(store: &Store) -> Answer<Finding> {
 async fn jobs(store: &Store, installation: &Installation) -> Answer<Finding> {
     let check = Check("jobs");
     let (invalid, late) = store.stuck_jobs().await?;
-    let lists = [("invalid", invalid), ("over a minute late", late)];
+    let lists = [
+        ("invalid", invalid),
+        ("over a minute late", late),
+        ("due, but no live node can run", store.jobs_without_a_node().await?),
+    ];
     let stuck: Vec<_> = lists
         .iter()
         .filter(|(_, names)| !names.is_empty())

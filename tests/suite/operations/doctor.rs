@@ -54,3 +54,11 @@ async fn doctor_serves_a_read_only_role_and_tells_others_how_to_get_access() {
     let output = db.cli(&["doctor", "--database-url", &db.role("stranger").await.url]).await;
     assert!(String::from_utf8_lossy(&output.stderr).contains("chime.grant_access()"), "{output:?}");
 }
+
+#[tokio::test]
+async fn doctor_finds_a_due_job_that_no_node_can_run() {
+    let db = with_job("run_at => now(), run_on => 'gpu'").await;
+    let _node = db.node(&[]).await;
+    db.until_text("SELECT status FROM chime.runs", "pending").await;
+    assert_eq!(complaints(&db).await.0, ["jobs problem"]);
+}
