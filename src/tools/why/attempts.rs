@@ -86,7 +86,7 @@ impl Case<'_> {
                 .fix("Cure the error. If it comes and goes, raise max_attempts or set repair_window.")
                 .fix(retry),
             RunStatus::TimedOut => Cause::TimedOut
-                .because(format!("{lead} was stopped by the job's timeout: {error}"))
+                .because(format!("{lead} timed out: {error}"))
                 .fix("Raise timeout, or find what made the job slow, such as a lock.")
                 .fix(retry),
             RunStatus::Lost => Cause::NodeDied
@@ -138,6 +138,15 @@ impl Case<'_> {
         }
         if reason.contains("suspend_after") {
             return Ok(self.suspended());
+        }
+        if self.job.definition.run_at == Some(slot)
+            && slot < self.job.schedule_set_at
+            && reason.contains("misfire_grace")
+        {
+            let set = self.time(self.job.schedule_set_at);
+            let verdict =
+                Cause::NotYetCreated.because(format!("{lead}: it had passed when run_at was set, at {set}."));
+            return Ok(verdict.fix("Check the date and the offset of run_at."));
         }
         if run.status == RunStatus::Skipped {
             return Ok(

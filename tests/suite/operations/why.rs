@@ -124,3 +124,11 @@ async fn why_says_when_a_slots_history_was_pruned() {
     expect(&db, &["j", "--at", "2020-01-02"], "pruned", "--rerun").await;
     expect(&db, &["j", "--at", "2020-01-03"], "succeeded", "succeeded on node").await;
 }
+
+#[tokio::test]
+async fn why_blames_no_node_for_a_one_shot_that_was_set_too_late() {
+    let db = with_job("run_at => now() - interval '1 h', misfire_grace => '1 min'").await;
+    let _node = db.node(&[]).await;
+    db.until_text("SELECT status FROM chime.runs", "missed").await;
+    expect(&db, &["j"], "not_yet_created", "had passed when run_at was set").await;
+}
