@@ -13,7 +13,7 @@ mod wait;
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
     /// List jobs with their status
-    #[command(alias = "ls", alias = "jobs")]
+    #[command(alias = "ls", alias = "jobs", alias = "status")]
     List(jobs::List),
     /// Show a job's definition and status
     Show(jobs::Named),
