@@ -63,9 +63,14 @@ pub(crate) fn script(from: i32) -> String {
 
 /// The installed version, or 0.
 pub(crate) async fn installed(client: &Client) -> Result<i32> {
-    let exists = "SELECT EXISTS (SELECT FROM pg_catalog.pg_tables WHERE schemaname = 'chime' AND tablename = 'migrations')";
-    if !client.query_typed_one(exists, &[]).await?.try_get::<_, bool>(0)? {
-        return Ok(0);
+    let usable = "SELECT pg_catalog.has_schema_privilege(schemaname, 'USAGE'), current_user::text
+                  FROM pg_catalog.pg_tables WHERE schemaname = 'chime' AND tablename = 'migrations'";
+    let Some(found) = client.query_typed(usable, &[]).await?.pop() else { return Ok(0) };
+    if !found.try_get::<_, bool>(0)? {
+        return Err(Error::Refused(format!(
+            "role \"{}\" has no access to the chime schema. Log in as its owner, or have that role call chime.grant_access().",
+            found.try_get::<_, &str>(1)?
+        )));
     }
     let row = client.query_typed_one("SELECT coalesce(max(version), 0) FROM chime.migrations", &[]).await?;
     match row.try_get(0)? {
