@@ -301,6 +301,6 @@ async fn schedule_has_an_argument_for_every_column_that_users_set() {
 #[tokio::test]
 async fn a_suggested_name_has_something_in_common_with_the_typed_one() {
     let db = Db::new().await;
-    let nearest = "SELECT chime.nearest(typed, '{en,q,sql}') FROM unnest('{da,v,Q,slq}'::text[]) typed";
-    assert_eq!(db.rows(nearest).await, ["", "", "q", "sql"]);
+    let nearest = "SELECT chime.nearest(typed, '{en,x,sql}') FROM unnest('{da,v,X,slq}'::text[]) typed";
+    assert_eq!(db.rows(nearest).await, ["", "", "x", "sql"]);
 }
