@@ -48,7 +48,7 @@ BEGIN
         RETURN CASE WHEN written ~* '\$secret\(' THEN 'cannot hold a $secret(), which never expands in SQL'
                     WHEN key = 'settings' THEN (
                         SELECT format('has "%s", whose value is no string, number or boolean', left(e.key, 100))
-                        FROM jsonb_each(value) e WHERE jsonb_typeof(e.value) IN ('object', 'array') LIMIT 1) END;
+                        FROM jsonb_each(value) e WHERE jsonb_typeof(e.value) IN ('object', 'array', 'null') LIMIT 1) END;
     WHEN 'http method' THEN
         RETURN CASE WHEN upper(written) NOT IN ('GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS', 'QUERY', 'PURGE')
                     THEN format('is "%s", which is none of GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS, QUERY and PURGE', left(written, 100)) END;

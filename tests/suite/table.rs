@@ -30,6 +30,7 @@ async fn a_bad_row_fails_its_statement_with_the_value_the_rule_and_the_fix() {
         ("task_data", "jsonb_build_object('args', repeat('x', 1100000))", "1 MiB", "table"),
         ("task_data", r#"'{"database": null}'"#, "leave the key out", "database"),
         ("task_data", r#"'{"settings": {"search_path": ["a"]}}'"#, "search_path", "work_mem"),
+        ("task_data", r#"'{"settings": {"jit": null}}'"#, "jit", "work_mem"),
         ("delete_after", "'1 day'", "no one-shot", "NULL"),
     ];
     db.exec("INSERT INTO chime.cron_jobs (name, command) VALUES ('good', 'SELECT 1')").await;
