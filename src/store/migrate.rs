@@ -26,9 +26,13 @@ const MIGRATIONS: &[(&str, &str)] = migrations![
     "0012_status",
     "0013_access",
     "0014_run_notifications",
-    "0015_repair",
+    "0015a_gaps",
+    "0015b_backfills",
+    "0015c_repair",
     "0016_retention",
-    "0017_alerts",
+    "0017a_alert_rules",
+    "0017b_alert_delivery",
+    "0017c_alert_detection",
     "0018_agents",
 ];
 
