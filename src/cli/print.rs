@@ -96,12 +96,20 @@ pub(super) fn table<const N: usize>(
         return write(&rows.map(|row| row.join("\t") + "\n").collect::<String>());
     }
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
     table.set_header(headings.map(str::to_uppercase)).add_rows(rows);
+    write(&draw(table))
+}
+
+fn draw(mut table: Table) -> String {
+    table.load_preset(presets::NOTHING);
+    // A terminal that was never given a size, as in a container or in CI, has no columns to wrap to.
+    if table.width() != Some(0) {
+        table.set_content_arrangement(ContentArrangement::Dynamic);
+    }
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
-    write(&(table.trim_fmt() + "\n"))
+    table.trim_fmt() + "\n"
 }
 
 /// One row of a table that has no end.
@@ -195,4 +203,16 @@ fn replace(text: &str, unwanted: impl Fn(char) -> bool, escape: impl Fn(char) ->
         }
         safe
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_terminal_without_a_size_gets_unwrapped_rows() {
+        let mut table = Table::new();
+        table.set_width(0).add_row(["report", "every day"]);
+        assert_eq!(draw(table), "report  every day\n");
+    }
 }
