@@ -199,8 +199,7 @@ BEGIN
         due_at := least(due_at, now() + least(keep.keep_runs_for, keep.keep_failures_for));
     END IF;
     due_at := CASE WHEN unfinished THEN now()
-                   WHEN room < 0 THEN now() + make_interval(secs => 1 + kept / 100)
-                   WHEN spared <> '{}' THEN least(due_at, now() + interval '1 minute')
+                   WHEN room < 0 OR spared <> '{}' THEN now() + make_interval(secs => 1 + kept / 100)
                    ELSE due_at + least(keep.keep_runs_for, keep.keep_failures_for) / 10 END;
     IF doomed = '{}' THEN
         RETURN;
