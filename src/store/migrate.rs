@@ -26,14 +26,14 @@ const MIGRATIONS: &[(&str, &str)] = migrations![
     "0012_status",
     "0013_access",
     "0014_run_notifications",
-    "0015a_gaps",
-    "0015b_backfills",
-    "0015c_repair",
-    "0016_retention",
-    "0017a_alert_rules",
-    "0017b_alert_delivery",
-    "0017c_alert_detection",
-    "0018_agents",
+    "0015_gaps",
+    "0016_backfills",
+    "0017_repair",
+    "0018_retention",
+    "0019_alert_rules",
+    "0020_alert_delivery",
+    "0021_alert_detection",
+    "0022_agents",
 ];
 
 pub(crate) const LATEST: i32 = MIGRATIONS.len() as i32;
