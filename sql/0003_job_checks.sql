@@ -85,6 +85,13 @@ RETURN CASE
               'Write an object. The job''s own parameters go under "args": {"args": ...}.']
 END;
 
+-- A generated name may be taken, as by a job that was exported from another database.
+CREATE FUNCTION chime.free_name(wanted text) RETURNS text
+LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
+BEGIN
+    RETURN CASE WHEN EXISTS (SELECT FROM chime.cron_jobs WHERE name = wanted) THEN chime.free_name(wanted || '-2') ELSE wanted END;
+END $$;
+
 CREATE FUNCTION chime.prepare_job() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -113,7 +120,7 @@ BEGIN
                       NEW.suspend_for, NEW.version, NEW.created_at) = 0) IS NOT TRUE
     THEN
         NEW.id := coalesce(NEW.id, nextval('chime.cron_jobs_id_seq'));
-        NEW.name := coalesce(chime.trimmed(NEW.name), OLD.name, 'job-' || NEW.id);
+        NEW.name := coalesce(chime.trimmed(NEW.name), OLD.name, chime.free_name('job-' || NEW.id));
         NEW.description := nullif(NEW.description, '');
         NEW.cron_expr := chime.trimmed(NEW.cron_expr);
         NEW.starts_at := nullif(NEW.starts_at, '-infinity');

@@ -48,7 +48,7 @@ CREATE TABLE chime.progress (
     -- The cursor: the latest slot that is accounted for, and the one after it.
     last_slot         timestamptz,
     next_run_at       timestamptz,
-    -- A summary of the settled runs.
+    -- A summary of the settled runs. A success is one of a whole slot, with all its shards.
     last_run_at       timestamptz,
     last_finished_at  timestamptz,
     last_success_at   timestamptz,
@@ -120,6 +120,7 @@ CREATE TABLE chime.active_runs (
     -- A scheduled slot of which nothing has started, so that misfire_grace and catch_up still apply.
     unstarted  boolean NOT NULL DEFAULT false,
     retried    boolean NOT NULL DEFAULT false,
+    sharded    boolean NOT NULL DEFAULT false,
     running_in_group text,
     PRIMARY KEY (id)
 ) INHERITS (chime.runs)

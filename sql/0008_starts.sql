@@ -208,7 +208,8 @@ BEGIN
     )
     UPDATE chime.active_runs a
     SET status = 'running', job_name = j.name, job_version = j.version, owner = j.owner, node = me.name, started_at = stamp,
-        node_id = me.node_id, token = j.token, not_before = NULL, unstarted = false, running_in_group = j.concurrency_group
+        node_id = me.node_id, token = j.token, not_before = NULL, unstarted = false, running_in_group = j.concurrency_group,
+        sharded = j.shards > 1
     FROM admitted j WHERE a.ctid = j.tid
     RETURNING a.id, a.token, a.job_id, j.name, j.version, j.fingerprint, j.created_at, a.scheduled_for, a.shard,
               greatest(j.shards, a.shard + 1), a.attempt, a.series, chime.success_before(a.job_id, a.scheduled_for, a.shard),

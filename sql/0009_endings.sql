@@ -179,11 +179,38 @@ BEGIN
         FROM unnest(run_ids, tokens) WITH ORDINALITY c (id, token, place) ORDER BY c.place);
 END $$;
 
+-- Whether a shard of a slot, by default the job's latest, has no success.
+CREATE FUNCTION chime.lacks_a_shard(job bigint, slot timestamptz DEFAULT NULL) RETURNS boolean
+LANGUAGE plpgsql STABLE COST 1 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    slot := coalesce(slot, (SELECT scheduled_for FROM chime.runs WHERE job_id = job ORDER BY scheduled_for DESC LIMIT 1));
+    RETURN EXISTS (SELECT FROM chime.runs r WHERE r.job_id = job AND r.scheduled_for = slot
+                   GROUP BY r.shard HAVING NOT bool_or(r.status = 'succeeded'));
+END $$;
+
+-- A sharded job has succeeded only once all of a slot has, or its good shards would hide a failing one.
+CREATE FUNCTION chime.settle_shards(successes chime.active_runs[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE chime.progress p
+    SET last_success_at = greatest(p.last_success_at, whole.finished_at),
+        failures_in_a_row = CASE WHEN whole.finished_at < p.last_failure_at THEN p.failures_in_a_row ELSE 0 END
+    FROM (SELECT job_id, max(finished_at) AS finished_at
+          FROM (SELECT job_id, scheduled_for, max(finished_at) AS finished_at FROM unnest(successes) GROUP BY 1, 2 OFFSET 0) s
+          WHERE CASE WHEN NOT EXISTS (SELECT FROM chime.active_runs a WHERE a.job_id = s.job_id AND a.scheduled_for = s.scheduled_for
+                                                                        AND a.finished_at IS NULL)
+                     THEN NOT chime.lacks_a_shard(s.job_id, s.scheduled_for) END
+          GROUP BY job_id) whole
+    WHERE p.job_id = whole.job_id;
+END $$;
+
 -- Moves ended runs into history and sums them up in their jobs' progress. `notices` go before a run's output.
 -- A run whose rows are locked stays where it is, for chime.sweep. `unreported` lists the runs that
 -- ended without a node to report them.
 CREATE FUNCTION chime.settle_runs(node bigint, run_ids bigint[], notices text[], OUT runs_pending boolean, OUT unreported jsonb)
 LANGUAGE plpgsql AS $$
+DECLARE
+    shard_successes chime.active_runs[];
 BEGIN
     PERFORM chime.act_as(node);
     IF array_remove(notices, NULL) <> '{}' THEN
@@ -203,7 +230,8 @@ BEGIN
           -- The ctid is invisible if the progress row changed after this statement's snapshot.
           AND CASE WHEN p.tid IS NULL THEN NOT EXISTS (SELECT FROM chime.progress WHERE job_id = locked.job_id OFFSET 0)
                    ELSE EXISTS (SELECT FROM chime.progress WHERE ctid = p.tid OFFSET 0) END
-        RETURNING a.*, p.tid AS progress_tid, a.status IN ('failed', 'timed_out', 'lost') AND NOT a.retried AS failure
+        RETURNING a.*, p.tid AS progress_tid, a.status IN ('failed', 'timed_out', 'lost') AND NOT a.retried AS failure,
+                  CASE WHEN a.sharded AND a.status = 'succeeded' THEN a END AS shard_success
     ), archived AS (
         INSERT INTO chime.runs
         SELECT id, job_id, job_name, job_version, scheduled_for, shard, attempt, origin, status, slots, scheduled_through,
@@ -222,17 +250,21 @@ BEGIN
                       SELECT count(*) FROM unnest(m.failures_at) at
                       WHERE at > coalesce(greatest(p.last_success_at, m.success_at), '-infinity')) END
         FROM (SELECT progress_tid, max(started_at) AS started_at, max(finished_at) AS finished_at, array_agg(status) AS statuses,
-                     max(finished_at) FILTER (WHERE status = 'succeeded') AS success_at,
+                     max(finished_at) FILTER (WHERE status = 'succeeded' AND NOT sharded) AS success_at,
                      max(scheduled_for) FILTER (WHERE status = 'succeeded') AS success_slot,
                      array_agg(finished_at) FILTER (WHERE failure) AS failures_at
-              FROM (SELECT progress_tid, scheduled_for, started_at, finished_at, status, failure FROM moved
+              FROM (SELECT progress_tid, scheduled_for, started_at, finished_at, status, sharded, failure FROM moved
                     ORDER BY progress_tid, finished_at DESC, id DESC) latest_first
               GROUP BY progress_tid) m
         WHERE p.ctid = m.progress_tid
     )
     SELECT jsonb_agg(jsonb_build_object(
                'run_id', id, 'job_id', job_id, 'job_name', job_name, 'scheduled_for', scheduled_for, 'shard', shard,
-               'attempt', attempt, 'status', status, 'slots', slots, 'error', error) ORDER BY id)
-    INTO unreported FROM moved WHERE node_id IS NULL;
+               'attempt', attempt, 'status', status, 'slots', slots, 'error', error) ORDER BY id) FILTER (WHERE node_id IS NULL),
+           array_agg(shard_success) FILTER (WHERE sharded AND status = 'succeeded')
+    INTO unreported, shard_successes FROM moved;
+    IF shard_successes IS NOT NULL THEN
+        PERFORM chime.settle_shards(shard_successes);
+    END IF;
     runs_pending := EXISTS (SELECT FROM chime.active_runs WHERE not_before IS NOT NULL);
 END $$;

@@ -148,7 +148,7 @@ DECLARE
 BEGIN
     FOREACH routine IN ARRAY '{read_jobs, job_ids_after, drop_pending, abandon_runs, cancel_runs, record_plans, record_slots,
         start_slots, success_before, grant_instances, offer_runs, start_runs, release_runs, cut_batch, finish_runs,
-        settle_runs, heartbeat}'::text[]
+        settle_shards, settle_runs, heartbeat}'::text[]
     LOOP
         EXECUTE format('ALTER FUNCTION chime.%I SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off
                         SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET enable_memoize = off

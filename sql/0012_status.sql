@@ -1,15 +1,5 @@
 -- What users read: each job's state, and what a SQL job is told about its run.
 
--- Whether a shard of a job's latest slot has no success, which the run that ended last does not show.
-CREATE FUNCTION chime.lacks_a_shard(job bigint) RETURNS boolean
-LANGUAGE plpgsql STABLE COST 1 SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN EXISTS (SELECT FROM chime.runs r
-                   WHERE r.job_id = job
-                     AND r.scheduled_for = (SELECT scheduled_for FROM chime.runs WHERE job_id = job ORDER BY scheduled_for DESC LIMIT 1)
-                   GROUP BY r.shard HAVING NOT bool_or(r.status = 'succeeded'));
-END $$;
-
 CREATE VIEW chime.job_status WITH (security_invoker) AS
 SELECT j.id, j.name,
        CASE WHEN known.schedule AND p.schedule IS NOT NULL THEN p.schedule
@@ -26,7 +16,7 @@ SELECT j.id, j.name,
        CASE WHEN known.schedule THEN p.next_run_at END AS next_run_at,
        greatest(p.last_run_at, a.started_at) AS last_run_at,
        latest.status AS last_status,
-       greatest(p.last_success_at, a.success_at) AS last_success_at,
+       greatest(p.last_success_at, CASE WHEN j.shards = 1 THEN a.success_at END) AS last_success_at,
        coalesce(least(CASE WHEN NOT known.definition THEN j.updated_at END, a.waiting_since,
                       CASE WHEN known.schedule AND p.next_run_at IS NOT NULL THEN greatest(p.next_run_at + j.jitter, j.slots_since) END)
                 < (SELECT statement_timestamp() - coalesce(max(lease), '10 seconds') FROM chime.nodes), false) AS overdue,

@@ -83,6 +83,11 @@ impl FromStr for JobState {
     }
 }
 
+fn state_as_typed<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<JobState>, D::Error> {
+    let text = Option::<String>::deserialize(input)?.filter(|text| !text.trim().is_empty());
+    text.map(|text| text.parse().map_err(serde::de::Error::custom)).transpose()
+}
+
 impl fmt::Display for JobState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
@@ -150,6 +155,7 @@ pub(crate) struct JobFilter {
     /// A part of the name or the description, in any letter case.
     pub search: Option<String>,
     /// Deleted jobs are listed only under the state `deleted`.
+    #[serde(deserialize_with = "state_as_typed")]
     pub state: Option<JobState>,
     pub kind: Option<String>,
     /// Only jobs that have failed since their last success.

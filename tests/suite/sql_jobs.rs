@@ -92,7 +92,12 @@ async fn the_transaction_switch_overrides_and_errors_name_it() {
 #[tokio::test]
 async fn a_vacuum_that_skips_a_named_table_has_failed() {
     let (db, _node) = one_session().await;
-    for command in ["VACUUM t, pg_database", "ANALYZE pg_database"] {
+    for command in [
+        "VACUUM t, pg_database",
+        "ANALYZE pg_database",
+        "SET client_min_messages = error; VACUUM pg_database",
+        "SET client_min_messages = error; ANALYZE pg_database",
+    ] {
         let failed = run(&db, command).await;
         assert!(failed.starts_with("failed") && failed.contains("lack of permission"), "{failed}");
     }

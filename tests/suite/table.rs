@@ -260,11 +260,13 @@ async fn rows_with_their_own_or_null_ids_do_not_fail_later_inserts() {
         "INSERT INTO chime.cron_jobs (id, command) VALUES (1, 'SELECT'), (3, 'SELECT'), (9223372036854775807, 'SELECT');
          INSERT INTO chime.cron_jobs (command) VALUES ('SELECT');
          INSERT INTO chime.cron_jobs (id, command) VALUES (2, 'SELECT');
-         INSERT INTO chime.cron_jobs (id, command) VALUES (NULL, 'SELECT')",
+         INSERT INTO chime.cron_jobs (id, command) VALUES (NULL, 'SELECT');
+         INSERT INTO chime.cron_jobs (name, command) VALUES ('job-7', 'SELECT');
+         INSERT INTO chime.cron_jobs (command) VALUES ('SELECT')",
     )
     .await;
-    let names = db.rows("SELECT name FROM chime.cron_jobs ORDER BY id LIMIT 5").await;
-    assert_eq!(names, ["job-1", "job-2", "job-3", "job-4", "job-5"]);
+    let names = db.rows("SELECT name FROM chime.cron_jobs ORDER BY id LIMIT 7").await;
+    assert_eq!(names, ["job-1", "job-2", "job-3", "job-4", "job-5", "job-7", "job-7-2"]);
 }
 
 #[tokio::test]

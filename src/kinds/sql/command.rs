@@ -17,6 +17,10 @@ use crate::kinds::{Failure, Run, Success};
 /// Where PostgreSQL warns that it skipped a table for lack of permission. Unlike the text, it is never translated.
 const SKIPPED_TABLE_ROUTINES: [&str; 2] = ["vacuum_is_relation_owner", "vacuum_is_permitted_for_relation"];
 
+/// A job that silences warnings would silence that one too.
+const HEAR_WARNINGS: &str = "SELECT pg_catalog.set_config('client_min_messages', 'warning', false)
+                             WHERE pg_catalog.current_setting('client_min_messages') = 'error'";
+
 pub(super) struct Command<'a> {
     session: &'a Session,
     run: &'a Run,
@@ -101,6 +105,9 @@ impl<'a> Command<'a> {
             replies.push((self.send(&self.introduction(true, true)).await?, None));
         }
         for statement in sets.into_iter().chain(rest) {
+            if statement.maintains_named_tables() {
+                replies.push((self.send(HEAR_WARNINGS).await?, None));
+            }
             replies.push((self.send(statement.text).await?, Some(statement)));
             if resets_settings(statement) {
                 replies.push((self.send(&self.introduction(true, false)).await?, None));
@@ -136,6 +143,9 @@ impl<'a> Command<'a> {
             self.backend.get_or_init(|| pid);
         }
         for statement in &script.statements {
+            if statement.maintains_named_tables() {
+                ask(HEAR_WARNINGS).await?;
+            }
             let count = row_count(self.send(statement.text).await?).await?;
             count_line(statement, count).inspect(|line| self.run.output.line(line));
             self.check_skipped_tables(statement.maintains_named_tables())?;

@@ -65,7 +65,10 @@ impl Draft {
     fn schedule(&self, now: DateTime<Utc>) -> Answer<Schedule> {
         let (cron_expr, every, timezone) =
             (given(&self.cron_expr), given(&self.every), given(&self.timezone));
-        timezone.map(Zone::parse).transpose().map_err(|error| RequestError::invalid("timezone", error))?;
+        let zone = timezone
+            .map(Zone::parse)
+            .transpose()
+            .map_err(|error| RequestError::invalid("timezone", error))?;
         let time = |column, text| given(text).map(|text| read_time(column, text, timezone)).transpose();
         let columns = Columns {
             cron_expr,
@@ -80,7 +83,15 @@ impl Draft {
             set_at: time("schedule_set_at", &self.schedule_set_at)?.unwrap_or(now),
         };
         let column = cron_expr.map(|_| "cron_expr").or(every.map(|_| "every")).unwrap_or("run_at");
-        Schedule::new(columns).map_err(|error| RequestError::invalid(column, error))
+        let schedule = Schedule::new(columns).map_err(|error| RequestError::invalid(column, error))?;
+        match zone.filter(|zone| zone != schedule.zone()) {
+            Some(zone) => Err(RequestError::invalid(
+                column,
+                format!("its zone conflicts with timezone {:?}", zone.name()),
+            )
+            .hint("Remove the prefix, or clear the time zone.")),
+            None => Ok(schedule),
+        }
     }
 }
 

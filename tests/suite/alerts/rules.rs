@@ -20,6 +20,20 @@ async fn three_failures_are_one_alert_and_one_recovery_from_all_nodes_together()
 }
 
 #[tokio::test]
+async fn a_failing_shard_is_not_hidden_by_those_that_succeed() {
+    let (db, hook) = with_channel().await;
+    db.exec("INSERT INTO chime.alert_rules (channel, failures_in_a_row) VALUES ('ops', 3)").await;
+    let _node = db.node(&QUICK).await;
+    db.exec("SELECT chime.schedule('j', '@every 100ms', 'SELECT 1 / (up + chime.shard()) FROM switch', shards => 3)").await;
+    db.until("SELECT failures_in_a_row >= 5 AND last_success_at IS NULL FROM chime.job_status").await;
+    assert_eq!(hook.received(1).await[0].body["event"], "alert");
+
+    db.exec("UPDATE switch SET up = 1").await;
+    assert_eq!(hook.received(2).await[1].body["event"], "recovery");
+    db.until("SELECT failures_in_a_row = 0 AND last_success_at IS NOT NULL FROM chime.job_status").await;
+}
+
+#[tokio::test]
 async fn streaks_that_begin_and_end_between_two_looks_are_each_told() {
     let (db, hook) = with_channel().await;
     db.exec(

@@ -133,6 +133,8 @@ async fn bad_input_is_refused_in_json_that_names_the_fault() {
         ("GET /api/runs/seven", "", 400, "seven"),
         ("GET /api/preview?every=soon", "", 422, r#""column":"every""#),
         ("GET /api/preview?cron_expr=@daily&timezone=Mars", "", 422, r#""column":"timezone""#),
+        ("GET /api/preview?cron_expr=CRON_TZ=Asia/Tokyo+@daily&timezone=UTC", "", 422, "conflicts"),
+        ("GET /api/jobs?state=PAUSD", "", 400, "`pausd`"),
         ("PUT /api/jobs/report", "", 405, "method"),
         ("GET /api/nothing", "", 404, "openapi.json"),
     ];
