@@ -17,54 +17,57 @@ CREATE FUNCTION chime.start_slots(
     next_slots timestamptz[], tokens bigint[], last_due timestamptz)
 RETURNS SETOF chime.started_run LANGUAGE plpgsql AS $$
 DECLARE
-    stamp timestamptz;
+    stamp timestamptz := '-infinity';
 BEGIN
     IF NOT chime.act_as(node) THEN
         RETURN;
     END IF;
-    -- A node aims its request at the very instant. Arriving a little early is cheaper than a second trip.
-    LOOP
-        stamp := clock_timestamp();
-        EXIT WHEN last_due NOT BETWEEN stamp AND stamp + interval '1 ms';
-    END LOOP;
+    -- An idle node asks a millisecond early. A first pass that can start nothing then warms this backend's
+    -- caches, and the second waits out the rest.
+    FOR pass IN CASE WHEN last_due > clock_timestamp() + interval '0.3 ms' THEN 1 ELSE 2 END .. 2 LOOP
+        WHILE pass = 2 LOOP
+            stamp := clock_timestamp();
+            EXIT WHEN (last_due BETWEEN stamp AND stamp + interval '2 ms') IS NOT TRUE;
+        END LOOP;
 
-    RETURN QUERY
-    WITH advanced AS (
-        UPDATE chime.progress p SET revision = p.revision + 1, last_slot = c.slot, next_run_at = c.next_slot
-        FROM unnest(job_ids, fingerprints, slots, dues, next_slots, tokens) c (job_id, fingerprint, slot, due, next_slot, token),
-             LATERAL (SELECT j.name, j.version, j.owner, j.created_at, j.slots_since, j.kind, j.command, j.task_data, j.timezone,
-                             j.timeout, j.on_change, j.misfire_grace, j.suspend_after, j.suspend_for, j.run_at
-                      FROM chime.cron_jobs j
-                      WHERE j.id = c.job_id AND chime.fingerprint(j.id, j.version, j.xmin) = c.fingerprint AND c.due <= stamp
-                        AND (c.next_slot IS NULL OR c.next_slot > stamp OR j.catch_up = 'all')
-                        AND (j.misfire_grace IS NULL OR c.due + j.misfire_grace >= stamp)
-                      OFFSET 0) j,
-             LATERAL (SELECT bool_or(a.status IN ('pending', 'running')) AS busy,
-                             max(a.scheduled_for) FILTER (WHERE a.status = 'succeeded') AS last_success_slot
-                      FROM chime.active_runs a WHERE a.job_id = c.job_id) active,
-             -- A row that was updated after this statement's snapshot has a ctid that the update cannot see. So
-             -- whatever took an instance under this lock is either counted above, or leaves the job out.
-             LATERAL (SELECT ctid AS tid FROM chime.progress
-                      WHERE job_id = c.job_id AND fingerprint = c.fingerprint AND next_run_at = c.slot AND active.busy IS NOT TRUE
-                        AND (failures_in_a_row >= j.suspend_after AND c.slot < last_failure_at + j.suspend_for) IS NOT TRUE
-                      FOR UPDATE SKIP LOCKED) locked
-        WHERE p.ctid = locked.tid
-          AND c.slot >= (SELECT CASE WHEN s.paused_at IS NULL THEN '-infinity' ELSE coalesce(s.resumed_at, 'infinity') END
-                         FROM chime.settings s WHERE s.only_row)
-        RETURNING nextval('chime.run_ids') AS id, c.*, j.*, greatest(p.last_success_slot, active.last_success_slot) AS last_success_slot
-    ), started AS (
-        INSERT INTO chime.active_runs (id, job_id, job_name, job_version, owner, scheduled_for, status, node, started_at,
-                                       node_id, token, expires_at, slots_since)
-        SELECT a.id, a.job_id, a.name, a.version, a.owner, a.slot, 'running', node_name, stamp,
-               start_slots.node, a.token, a.due + a.misfire_grace, a.slots_since
-        FROM advanced a
-    )
-    SELECT a.id, a.token, a.job_id, a.name, a.version, a.fingerprint, a.created_at, a.slot, 0, 1, 1, 0::bigint,
-           CASE WHEN a.last_success_slot >= a.slot THEN chime.success_before(a.job_id, a.slot, 0) ELSE a.last_success_slot END,
-           stamp, a.kind, a.command, CASE WHEN a.task_data <> '{}' THEN nullif(a.task_data - 'args', '{}')::text END,
-           a.task_data -> 'args', a.timezone, a.timeout, a.on_change = 'cancel',
-           CASE WHEN a.owner <> current_user AND a.owner <> ALL ((SELECT chime.admins())::text[]) THEN a.owner END
-    FROM advanced a;
+        RETURN QUERY
+        WITH advanced AS (
+            UPDATE chime.progress p SET revision = p.revision + 1, last_slot = c.slot, next_run_at = c.next_slot
+            FROM unnest(job_ids, fingerprints, slots, dues, next_slots, tokens) c (job_id, fingerprint, slot, due, next_slot, token),
+                 LATERAL (SELECT j.name, j.version, j.owner, j.created_at, j.slots_since, j.kind, j.command, j.task_data, j.timezone,
+                                 j.timeout, j.on_change, j.misfire_grace, j.suspend_after, j.suspend_for, j.run_at
+                          FROM chime.cron_jobs j
+                          WHERE j.id = c.job_id AND chime.fingerprint(j.id, j.version, j.xmin) = c.fingerprint AND c.due <= stamp
+                            AND (c.next_slot IS NULL OR c.next_slot > stamp OR j.catch_up = 'all')
+                            AND (j.misfire_grace IS NULL OR c.due + j.misfire_grace >= stamp)
+                          OFFSET 0) j,
+                 LATERAL (SELECT bool_or(a.status IN ('pending', 'running')) AS busy,
+                                 max(a.scheduled_for) FILTER (WHERE a.status = 'succeeded') AS last_success_slot
+                          FROM chime.active_runs a WHERE a.job_id = c.job_id) active,
+                 -- A row that was updated after this statement's snapshot has a ctid that the update cannot see. So
+                 -- whatever took an instance under this lock is either counted above, or leaves the job out.
+                 LATERAL (SELECT ctid AS tid FROM chime.progress
+                          WHERE job_id = c.job_id AND fingerprint = c.fingerprint AND next_run_at = c.slot AND active.busy IS NOT TRUE
+                            AND (failures_in_a_row >= j.suspend_after AND c.slot < last_failure_at + j.suspend_for) IS NOT TRUE
+                          FOR UPDATE SKIP LOCKED) locked
+            WHERE p.ctid = locked.tid
+              AND c.slot >= (SELECT CASE WHEN s.paused_at IS NULL THEN '-infinity' ELSE coalesce(s.resumed_at, 'infinity') END
+                             FROM chime.settings s WHERE s.only_row)
+            RETURNING nextval('chime.run_ids') AS id, c.*, j.*, greatest(p.last_success_slot, active.last_success_slot) AS last_success_slot
+        ), started AS (
+            INSERT INTO chime.active_runs (id, job_id, job_name, job_version, owner, scheduled_for, status, node, started_at,
+                                           node_id, token, expires_at, slots_since)
+            SELECT a.id, a.job_id, a.name, a.version, a.owner, a.slot, 'running', node_name, stamp,
+                   start_slots.node, a.token, a.due + a.misfire_grace, a.slots_since
+            FROM advanced a
+        )
+        SELECT a.id, a.token, a.job_id, a.name, a.version, a.fingerprint, a.created_at, a.slot, 0, 1, 1, 0::bigint,
+               CASE WHEN a.last_success_slot >= a.slot THEN chime.success_before(a.job_id, a.slot, 0) ELSE a.last_success_slot END,
+               stamp, a.kind, a.command, CASE WHEN a.task_data <> '{}' THEN nullif(a.task_data - 'args', '{}')::text END,
+               a.task_data -> 'args', a.timezone, a.timeout, a.on_change = 'cancel',
+               CASE WHEN a.owner <> current_user AND a.owner <> ALL ((SELECT chime.admins())::text[]) THEN a.owner END
+        FROM advanced a;
+    END LOOP;
 END $$;
 
 CREATE FUNCTION chime.success_before(job bigint, slot timestamptz, of_shard integer) RETURNS timestamptz

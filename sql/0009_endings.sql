@@ -22,25 +22,41 @@ BEGIN
     RETURN true;
 END $$;
 
--- Runs a query through a cursor, so that the server need not hold its rows.
-CREATE FUNCTION chime.count_rows(query text) RETURNS bigint
+CREATE FUNCTION chime.row_count_line(row_count bigint) RETURNS text
+LANGUAGE sql STABLE
+RETURN CASE WHEN row_count = 1 THEN '1 row' ELSE row_count::text || ' rows' END;
+
+-- Runs a list of [way, statement], and returns their row counts. A query goes through a cursor, so that the
+-- server need not hold its rows.
+CREATE FUNCTION chime.run_script(steps jsonb) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
-    row_count bigint := 0;
+    row_count bigint;
     discarded record;
+    counts text;
 BEGIN
-    FOR discarded IN EXECUTE query LOOP
-        row_count := row_count + 1;
+    FOR step IN 0 .. pg_catalog.jsonb_array_length(steps) - 1 LOOP
+        IF steps -> step ->> 0 = 'query' THEN
+            row_count := 0;
+            FOR discarded IN EXECUTE steps -> step ->> 1 LOOP
+                row_count := row_count + 1;
+            END LOOP;
+        ELSE
+            EXECUTE steps -> step ->> 1;
+            CONTINUE WHEN steps -> step ->> 0 = 'block';
+            GET DIAGNOSTICS row_count = ROW_COUNT;
+        END IF;
+        counts := pg_catalog.concat_ws(pg_catalog.chr(10), counts, chime.row_count_line(row_count));
     END LOOP;
-    RETURN row_count;
+    RETURN counts;
 END $$;
 
--- Runs one-statement jobs in turn, each in a transaction of its own and on a clean session, which saves a
+-- Runs jobs in turn, each in a transaction of its own and on a clean session, which saves a
 -- burst its round trips. No job begins after the deadline or after an edit of its row; the node releases
 -- those. `done` says how many ran. It has no SET clause, which would forbid COMMIT and reach the jobs.
--- A job with a `query` is run by its command calling chime.count_rows($1).
+-- A lone write is its own command. Any other job's command calls chime.run_script($1) with its script.
 CREATE PROCEDURE chime.run_batch(
-    run_ids bigint[], tokens bigint[], job_ids bigint[], fingerprints bigint[], commands text[], queries text[],
+    run_ids bigint[], tokens bigint[], job_ids bigint[], fingerprints bigint[], commands text[], scripts jsonb[],
     contexts text[], zones text[], deadline timestamptz, INOUT done integer DEFAULT 0)
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -48,6 +64,7 @@ DECLARE
     run_id bigint;
     next_fingerprint bigint;
     row_count bigint;
+    counts text;
 BEGIN
     FOREACH run_id IN ARRAY run_ids LOOP
         done := done + 1;
@@ -55,12 +72,12 @@ BEGIN
         IF pg_catalog.num_nulls(pg_catalog.pg_try_advisory_xact_lock_shared(run_class, chime.tag(run_id)),
                                 pg_catalog.set_config('chime.run', contexts[done], true),
                                 CASE WHEN zones[done] IS NOT NULL THEN pg_catalog.set_config('TimeZone', zones[done], true) END) >= 0
-           AND queries[done] IS NULL
+           AND scripts[done] IS NULL
         THEN
             EXECUTE commands[done];
             GET DIAGNOSTICS row_count = ROW_COUNT;
         ELSE
-            EXECUTE commands[done] INTO row_count USING queries[done];
+            EXECUTE commands[done] INTO counts USING scripts[done];
         END IF;
 
         -- Deferred triggers run first, while the job's role and settings still hold. The reset comes before
@@ -79,7 +96,7 @@ BEGIN
         SET LOCAL enable_seqscan = off;
         UPDATE chime.active_runs
         SET status = 'succeeded', finished_at = pg_catalog.clock_timestamp(),
-            output = CASE WHEN row_count = 1 THEN '1 row' ELSE row_count::text || ' rows' END
+            output = CASE WHEN scripts[done] IS NULL THEN chime.row_count_line(row_count) ELSE counts END
         WHERE id = run_id AND token = tokens[done] AND status = 'running'
         RETURNING (SELECT chime.fingerprint(j.id, j.version, j.xmin) FROM chime.cron_jobs j WHERE j.id = job_ids[done + 1])
         INTO STRICT next_fingerprint;
@@ -214,7 +231,7 @@ DECLARE
 BEGIN
     PERFORM chime.act_as(node);
     IF array_remove(notices, NULL) <> '{}' THEN
-        UPDATE chime.active_runs a SET output = concat(c.notices, a.output)
+        UPDATE chime.active_runs a SET output = concat_ws(E'\n', c.notices, a.output)
         FROM unnest(run_ids, notices) c (id, notices),
              LATERAL (SELECT ctid AS tid FROM chime.active_runs WHERE id = c.id AND c.notices IS NOT NULL FOR UPDATE SKIP LOCKED) locked
         WHERE a.ctid = locked.tid;

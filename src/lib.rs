@@ -53,6 +53,11 @@
 //! | `testing` | A migrated database for each test, on a private PostgreSQL |
 //! | `testcontainers` | The same in a container |
 
+#![cfg_attr(
+    not(all(feature = "cli", feature = "web", feature = "agent")),
+    allow(dead_code, unused_imports, reason = "the front ends share queries, and each uses only some")
+)]
+
 pub mod connect;
 pub mod schedule;
 #[cfg(feature = "testing")]
@@ -70,6 +75,7 @@ mod node;
 mod registry;
 mod store;
 mod sync;
+#[cfg(any(feature = "cli", feature = "web", feature = "agent"))]
 mod tools;
 
 #[cfg(feature = "cli")]

@@ -27,6 +27,8 @@ impl Target {
         let config = ManagerConfig { recycling_method: RecyclingMethod::Fast };
         Pool::builder(Manager::from_connect(Config::new(), opener, config))
             .max_size(size)
+            // The backend that worked last has its caches warm.
+            .queue_mode(deadpool::managed::QueueMode::Lifo)
             .runtime(Runtime::Tokio1)
             .pre_recycle(Hook::sync_fn(move |_, metrics| match settled.covers(metrics.created) {
                 true => Err(HookError::message("opened while no host was writable")),

@@ -18,14 +18,22 @@ use super::lock;
 use super::term::{START_CONNECTIONS, Term};
 use crate::job::{JobKind, Time};
 use crate::registry::{Alarm, Entry, Handle, Registry};
-use crate::store::{Offer, Slot};
+use crate::store::Offer;
 
 /// How long the node that goes first for a slot has, before others check on it.
-const HEAD_START: TimeDelta = TimeDelta::milliseconds(400);
+pub(super) const HEAD_START: TimeDelta = TimeDelta::milliseconds(400);
 /// The same for a node that cannot run the job, and could only queue the slot.
 const BYSTANDER_PATIENCE: TimeDelta = TimeDelta::seconds(2);
+/// A slot that follows a pause is asked for this early, which hides the waking of idle threads and backends.
+/// The server waits for the slot on its own clock.
+const LEAD: TimeDelta = TimeDelta::milliseconds(1);
+/// That pause. It bounds the share of the server's time that the waiting can take.
+const REST: TimeDelta = TimeDelta::milliseconds(10);
 const MOST_RUNS_PER_START: usize = 512;
 const LARGEST_BATCH: usize = 64;
+/// Batches of this many are of jobs so quick that the server limits them, and more sessions only compete.
+/// So the nodes together run only as many such batches as one node has sessions.
+const QUICK_BATCH: usize = 4;
 /// Slots that would wait longer than this for room are queued in the database, where people can see them.
 const LONGEST_UNSEEN_WAIT_SECS: usize = 20;
 
@@ -53,6 +61,7 @@ struct Dispatcher {
     /// Slots that a peer goes first for, with when to check on them.
     standby: VecDeque<(Time, Handle)>,
     starts_in_flight: usize,
+    last_taken: Time,
     batch_limit: usize,
     stall_checked_at: Instant,
 }
@@ -63,6 +72,7 @@ pub(super) async fn dispatch(term: Arc<Term>, mut messages: UnboundedReceiver<Me
         lanes: Lane::all(),
         standby: VecDeque::new(),
         starts_in_flight: 0,
+        last_taken: Time::default(),
         batch_limit: 16,
         stall_checked_at: Instant::now(),
     };
@@ -91,7 +101,10 @@ impl Dispatcher {
     fn take_due(&mut self) -> Option<Time> {
         let term = Arc::clone(&self.term);
         let (now, precedence, mut registry) = (term.clock.now(), term.precedence(), lock(&term.registry));
-        while let Some((handle, alarm)) = registry.pop_due(now) {
+        let horizon =
+            self.early_slot(&mut registry).filter(|&at| at - LEAD <= now).map_or(now, |at| at.max(now));
+        while let Some((handle, alarm)) = registry.pop_due(horizon) {
+            self.last_taken = horizon;
             let Some(entry) = registry.get(handle) else { continue };
             match alarm {
                 Alarm::Review => term.review(entry.id, true),
@@ -108,7 +121,13 @@ impl Dispatcher {
         while let Some((_, handle)) = self.standby.pop_front_if(|(at, _)| *at <= now) {
             term.check(handle);
         }
-        registry.next_timer().into_iter().chain(self.standby.front().map(|&(at, _)| at)).min()
+        let next = self.early_slot(&mut registry).map(|at| at - LEAD).or(registry.next_timer());
+        next.into_iter().chain(self.standby.front().map(|&(at, _)| at)).min()
+    }
+
+    /// The next slot, if it is to be asked for early.
+    fn early_slot(&self, registry: &mut Registry) -> Option<Time> {
+        registry.next_direct_slot().filter(|&at| at >= self.last_taken + REST)
     }
 
     fn lane(&mut self, kind: JobKind, batched: bool) -> &mut Lane {
@@ -215,7 +234,15 @@ impl Dispatcher {
             // The lane goes to the back, so that a busy one cannot starve the others.
             self.lanes[position..].rotate_left(1);
             self.starts_in_flight += 1;
-            self.term.spawn_run(start.launch(Arc::clone(&self.term)));
+            let (term, source) = (Arc::clone(&self.term), start.source);
+            self.term.spawn_run(async move {
+                let all_started = start.launch(&term, None).await;
+                let _ = term.send.dispatcher.send(Message::StartAnswered { source, all_started });
+                if source == Source::Offered && !all_started {
+                    tokio::time::sleep(Duration::from_millis(5)).await;
+                    term.wake.offers.notify_one();
+                }
+            });
         }
         for lane in self.lanes.iter_mut().filter(|lane| lane.len() == 0) {
             (lane.batch_size, lane.taken) = (1, None);
@@ -238,33 +265,23 @@ fn next_start(term: &Term, lane: &mut Lane, batch_limit: usize) -> Option<Start>
     if lane.batched {
         lane.batch_size = lane.batch_size.max(lane.len() / term.core.config.sql_connections).min(batch_limit);
     }
-    let take_place = || match lane.kind {
-        JobKind::Sql => term.sql.sessions.take().map(Place::Session),
-        kind => Arc::clone(&term.kinds.get(&kind)?.places).try_acquire_owned().ok().map(Place::Permit),
-    };
     let wanted = waiting.min(MOST_RUNS_PER_START).div_ceil(lane.batch_size);
-    let places: Vec<Place> = std::iter::from_fn(take_place).take(wanted).collect();
+    let places: Vec<Place> = if lane.batch_size >= QUICK_BATCH {
+        let share = term.core.config.sql_connections.div_ceil(lock(&term.peers).len() + 1).max(4);
+        term.sql
+            .sessions
+            .take_for_batches(wanted, share, BATCH_WINDOW)
+            .into_iter()
+            .map(Place::Session)
+            .collect()
+    } else {
+        std::iter::from_fn(|| Place::take(term, lane.kind)).take(wanted).collect()
+    };
     let count = places.len() * lane.batch_size;
     let candidates = match source {
         _ if count == 0 => return None,
         Source::Offered => Candidates::Offers(lane.take_offers(count)),
-        _ => slots(&lock(&term.registry), lane.take_slots(source, count)),
+        _ => Candidates::slots(&lock(&term.registry), lane.take_slots(source, count)),
     };
     Some(Start { kind: lane.kind, source, places, candidates })
-}
-
-fn slots(registry: &Registry, handles: Vec<Handle>) -> Candidates {
-    let slot = |entry: &Entry| {
-        let (job_id, at, profile) = (entry.id, entry.slot()?, entry.profile());
-        Some(Slot {
-            job_id,
-            fingerprint: entry.fingerprint,
-            at,
-            due: profile.due(job_id, at),
-            next: profile.slot_after(at),
-        })
-    };
-    let (handles, slots) =
-        handles.into_iter().filter_map(|handle| Some((handle, slot(registry.get(handle)?)?))).unzip();
-    Candidates::Slots(handles, slots)
 }

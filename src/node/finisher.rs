@@ -21,6 +21,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// Settling changes nothing that users see, so it gives way to a burst for this long.
 const LONGEST_DEFERRAL: Duration = Duration::from_secs(2);
 
+#[expect(clippy::large_enum_variant, reason = "nearly every message is the large one")]
 pub(super) enum Finished {
     Run {
         outcome: Outcome,
@@ -124,8 +125,7 @@ pub(super) async fn settle_runs(term: Arc<Term>, mut ended: UnboundedReceiver<(i
         if was_idle {
             quiet_at = Instant::now();
         }
-        let busy = || term.core.health.backlog.load(Relaxed) > PAGE / 20;
-        while busy()
+        while term.core.health.backlog.load(Relaxed) > PAGE / 20
             && quiet_at.elapsed() < LONGEST_DEFERRAL
             && page.iter().all(|(_, notices)| notices.is_none())
         {

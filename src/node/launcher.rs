@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::dispatcher::Message;
+use super::dispatcher::{HEAD_START, Message};
 use super::events::RunEvent;
 use super::finisher::Finished;
 use super::lanes::Source;
 use super::lock;
 use super::term::Term;
-use crate::job::{JobKind, RunStatus};
+use crate::job::{JobKind, JobRow, Plan, RunStatus};
 use crate::kinds::sql::{Batch, Checkout, Fate};
 use crate::kinds::{self, Kind, Outcome, Run};
-use crate::registry::Handle;
+use crate::registry::{Alarm, Entry, Handle, Registry};
 use crate::store::{Offer, Slot, StartedRun};
 
 /// How long a run may wait behind others on its session, before it goes back to the queue.
@@ -27,9 +27,36 @@ pub(super) enum Place {
     Permit(OwnedSemaphorePermit),
 }
 
+impl Place {
+    pub(super) fn take(term: &Term, kind: JobKind) -> Option<Self> {
+        match kind {
+            JobKind::Sql => term.sql.sessions.take().map(Self::Session),
+            kind => Arc::clone(&term.kinds.get(&kind)?.places).try_acquire_owned().ok().map(Self::Permit),
+        }
+    }
+}
+
 pub(super) enum Candidates {
     Slots(Vec<Handle>, Vec<Slot>),
     Offers(Vec<Offer>),
+}
+
+impl Candidates {
+    pub(super) fn slots(registry: &Registry, handles: Vec<Handle>) -> Self {
+        let slot = |entry: &Entry| {
+            let (job_id, at, profile) = (entry.id, entry.slot()?, entry.profile());
+            Some(Slot {
+                job_id,
+                fingerprint: entry.fingerprint,
+                at,
+                due: profile.due(job_id, at),
+                next: profile.slot_after(at),
+            })
+        };
+        let (handles, slots) =
+            handles.into_iter().filter_map(|handle| Some((handle, slot(registry.get(handle)?)?))).unzip();
+        Self::Slots(handles, slots)
+    }
 }
 
 pub(super) struct Start {
@@ -40,7 +67,8 @@ pub(super) struct Start {
 }
 
 impl Start {
-    pub(super) async fn launch(self, term: Arc<Term>) {
+    /// Returns whether all candidates started. `edit` is the plan of the only one, when that is not stored yet.
+    pub(super) async fn launch(self, term: &Arc<Term>, edit: Option<(&JobRow, &Plan)>) -> bool {
         let Self { kind, source, places, candidates } = self;
         let count = match &candidates {
             Candidates::Slots(_, slots) => slots.len(),
@@ -51,7 +79,9 @@ impl Start {
         let answer = match &candidates {
             _ if count == 0 => Ok(Vec::new()),
             Candidates::Slots(_, slots) => {
-                term.start_store.start_slots(term.me.id, &term.core.config.name, slots, &tokens).await
+                // An edit stays on the backend that has just read it.
+                let store = if edit.is_some() { &term.store } else { &term.start_store };
+                store.start_slots(term.me.id, &term.core.config.name, slots, &tokens, edit).await
             }
             Candidates::Offers(offers) => {
                 let ids: Vec<i64> = offers.iter().map(|offer| offer.run_id).collect();
@@ -80,7 +110,7 @@ impl Start {
             };
             (run, lateness.and_then(|lateness| lateness.to_std().ok()))
         });
-        hand_out(&term, runs.collect(), places);
+        hand_out(term, runs.collect(), places);
 
         {
             let mut registry = lock(&term.registry);
@@ -92,17 +122,21 @@ impl Start {
             if let Candidates::Slots(handles, slots) = &candidates {
                 for ((&handle, slot), started) in handles.iter().zip(slots).zip(started) {
                     match started {
+                        // A second head start from now would add up, for a peer that is dead.
+                        true if source == Source::Neglected
+                            && let Some(next) = slot.next.filter(|&next| next < term.clock.now()) =>
+                        {
+                            if let Some(handle) = registry.set_slot(handle, slot.next) {
+                                registry.set_timer(handle, next + HEAD_START, Alarm::Check);
+                            }
+                        }
                         true => registry.arm(handle, slot.next),
                         false => term.review(slot.job_id, source != Source::Reviewed),
                     }
                 }
             }
         }
-        let _ = term.send.dispatcher.send(Message::StartAnswered { source, all_started });
-        if source == Source::Offered && !all_started {
-            tokio::time::sleep(Duration::from_millis(5)).await;
-            term.wake.offers.notify_one();
-        }
+        all_started
     }
 }
 

@@ -10,6 +10,8 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::sleep;
 
 use super::dispatcher::Message;
+use super::lanes::Source;
+use super::launcher::{Candidates, Place, Start};
 use super::lock;
 use super::term::Term;
 use crate::job::{JobRow, Look, Plan, Profile, Wake, plan};
@@ -46,6 +48,7 @@ enum Write {
 
 impl Mirror for Arc<Term> {
     async fn apply(&self, rows: Vec<JobRow>) -> Result<()> {
+        self.catching_up.fetch_or(rows.len() >= PAGE, Relaxed);
         apply(self, rows, None).await
     }
 
@@ -65,6 +68,7 @@ impl Mirror for Arc<Term> {
     }
 
     fn caught_up(&self, version: i64) {
+        self.catching_up.store(false, Relaxed);
         let before = self.set_applied_version(version);
         if before != Some(version) {
             self.wake.heartbeat.notify_one();
@@ -138,6 +142,12 @@ async fn apply(term: &Arc<Term>, mut rows: Vec<JobRow>, reviews: Option<&Reviews
         })
         .collect();
 
+    if let ([job], None) = (&planned[..], reviews)
+        && store_and_start(term, job).await.is_some()
+    {
+        return Ok(());
+    }
+
     let writes: Vec<_> =
         planned.iter().filter(|job| job.write == Write::Ours).map(|job| (job.row, &job.plan)).collect();
     let stored: HashSet<i64> = match writes.is_empty() {
@@ -198,6 +208,33 @@ async fn apply(term: &Arc<Term>, mut rows: Vec<JobRow>, reviews: Option<&Reviews
         });
     }
     Ok(())
+}
+
+/// Stores the edit of a job that is due at once in the same statement as its start, which saves a round trip and
+/// a commit. `None` if the job must go the usual way. A start that fails leads to a review, which stores the edit.
+async fn store_and_start(term: &Arc<Term>, job: &Planned<'_>) -> Option<()> {
+    let (row, profile, slot) = (job.row, job.profile.as_ref()?, job.plan.next_slot?);
+    // Taken first, so that a stopping node either waits for this start or has prevented it.
+    let _starting = term.runs.token();
+    let is_simple = job.write == Write::Ours && !job.plan.touches_slots() && profile.starts_directly;
+    let is_free = !term.runs.is_closed()
+        && !term.core.config.manual_only
+        && term.core.health.backlog.load(Relaxed) == 0;
+    if !(is_simple && is_free && term.me.cover(profile) && profile.due(row.id, slot) <= row.read_at) {
+        return None;
+    }
+    let places = vec![Place::take(term, profile.kind)?];
+    let candidates = {
+        let mut registry = lock(&term.registry);
+        let (handle, _) = registry.put(row.id, row.fingerprint?, profile);
+        let handle = registry.set_slot(handle, Some(slot))?;
+        term.core.health.jobs.store(registry.len(), Relaxed);
+        Candidates::slots(&registry, vec![handle])
+    };
+    term.running.cancel_changed(std::slice::from_ref(row));
+    let start = Start { kind: profile.kind, source: Source::Own, places, candidates };
+    start.launch(term, Some((row, &job.plan))).await;
+    Some(())
 }
 
 /// Sets the entry's timer, or returns it for starting now.

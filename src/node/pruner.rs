@@ -1,16 +1,29 @@
 //! Keeps history small. Every node asks, and the database lets one at a time do a round.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::sleep;
 
 use super::pace::{Pace, Round};
 use super::term::Term;
 
+/// How long pruning gives way to a busy node, in all, before it has caught up again.
+const PATIENCE: Duration = Duration::from_secs(2);
+const STEP: Duration = Duration::from_millis(50);
+
 pub(super) async fn prune(term: Arc<Term>) {
-    let mut pace = Pace::new(&term, "prune history");
+    let (mut pace, mut waited) = (Pace::new(&term, "prune history"), Duration::ZERO);
     loop {
-        sleep(pace.after(term.store.prune(term.me.id).await.map(round))).await;
+        while term.is_busy() && waited < PATIENCE {
+            sleep(STEP).await;
+            waited += STEP;
+        }
+        let more = term.store.prune(term.me.id).await;
+        if matches!(more, Ok(false)) {
+            waited = Duration::ZERO;
+        }
+        sleep(pace.after(more.map(round))).await;
     }
 }
 

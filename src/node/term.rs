@@ -1,7 +1,7 @@
 //! What a node's tasks share while it holds one lease.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -38,6 +38,8 @@ pub(super) struct Term {
     pub clock: Clock,
     pub registry: Mutex<Registry>,
     applied_version: AtomicI64,
+    /// A large edit is being read.
+    pub catching_up: AtomicBool,
     pub running: Running,
     pub sql: Arc<SqlKind>,
     /// The other kinds that this node can run.
@@ -96,7 +98,7 @@ impl Term {
 
         // Both pools get a connection before any job can take the server's last one.
         let tag_class = store.run_tag_class().await?;
-        start_store.start_slots(id, "", &[], &[]).await?;
+        start_store.start_slots(id, "", &[], &[], None).await?;
         let job_target = target.with_application_name("pgchime job");
         let sessions = SessionPool::new(job_target, config.sql_connections, Arc::clone(&wake.dispatcher));
         let sql = Arc::new(SqlKind { store: store.clone(), sessions, node_id: id, tag_class, patience });
@@ -128,6 +130,7 @@ impl Term {
             clock: Clock::new(),
             registry: Mutex::default(),
             applied_version: NOT_APPLIED.into(),
+            catching_up: false.into(),
             running: Running::default(),
             sql,
             kinds,
@@ -204,6 +207,11 @@ impl Term {
     /// Returns the version that was applied before.
     pub(super) fn set_applied_version(&self, version: i64) -> Option<i64> {
         Some(self.applied_version.swap(version, Relaxed)).filter(|&version| version != NOT_APPLIED)
+    }
+
+    /// A burst or a large edit is under way, to which housekeeping should give way.
+    pub(super) fn is_busy(&self) -> bool {
+        self.core.health.backlog.load(Relaxed) > 100 || self.catching_up.load(Relaxed)
     }
 
     /// Says which node goes first for a job. That only avoids racing: any node may fire any job.

@@ -217,6 +217,13 @@ impl Registry {
         None
     }
 
+    /// The next timer, if it is for a slot that can start without a review.
+    pub(crate) fn next_direct_slot(&mut self) -> Option<Time> {
+        let at = self.next_timer()?;
+        let entry = self.get(self.timers.peek()?.0.1)?;
+        (entry.alarm == Alarm::Slot && entry.profile().starts_directly).then_some(at)
+    }
+
     /// The earliest entry whose timer is due. It has no timer afterwards.
     pub(crate) fn pop_due(&mut self, now: Time) -> Option<(Handle, Alarm)> {
         self.next_timer().filter(|&at| at <= now)?;

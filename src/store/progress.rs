@@ -6,7 +6,7 @@ use tokio_postgres::Row;
 use tokio_postgres::types::{Json, Type};
 
 use super::values::{Cells, column};
-use super::{Result, Store};
+use super::{Params, Result, Store};
 use crate::job::script::Script;
 use crate::job::{
     CatchUp, Definition, JobKind, JobRow, Occupancy, Overlap, Plan, Policy, Progress, Queued, Time, Unrun,
@@ -15,6 +15,7 @@ use crate::job::{
 use crate::schedule::Schedule;
 
 pub(super) const READ_JOBS: &str = "SELECT * FROM chime.read_jobs($1, $2)";
+pub(super) const RECORD_PLANS: &str = "chime.record_plans($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
 
 /// Where a job's cursor stands, and for which definition.
 pub(crate) struct Cursor {
@@ -61,6 +62,18 @@ impl Store {
 
     /// Returns the jobs whose plan was stored. The others changed after they were read.
     pub(crate) async fn record_plans(&self, node: i64, plans: &[(&JobRow, &Plan)]) -> Result<Vec<i64>> {
+        let rows = self.query_with_plans(&format!("SELECT {RECORD_PLANS}"), node, plans, &[]).await?;
+        Ok(rows[0].try_get(0)?)
+    }
+
+    /// For a query that holds `RECORD_PLANS`. Its further parameters are `more`.
+    pub(super) async fn query_with_plans(
+        &self,
+        sql: &str,
+        node: i64,
+        plans: &[(&JobRow, &Plan)],
+        more: &Params<'_>,
+    ) -> Result<Vec<Row>> {
         let schedules = column(plans, |(row, _)| row.definition.as_ref().map(|job| job.schedule.as_ref()));
         let slot_plans: Vec<_> = plans
             .iter()
@@ -75,24 +88,19 @@ impl Store {
                 replace: plan.replace,
             })
             .collect();
-        let row = self
-            .query_one(
-                "SELECT chime.record_plans($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
-                &[
-                    (&node, Type::INT8),
-                    (&column(plans, |(row, _)| row.id), Type::INT8_ARRAY),
-                    (&column(plans, |(row, _)| row.fingerprint), Type::INT8_ARRAY),
-                    (&column(plans, |(row, _)| row.progress.revision), Type::INT8_ARRAY),
-                    (&column(plans, |(_, plan)| plan.last_slot), Type::TIMESTAMPTZ_ARRAY),
-                    (&column(plans, |(_, plan)| plan.next_slot), Type::TIMESTAMPTZ_ARRAY),
-                    (&column(&schedules, |schedule| Some((*schedule)?.ok()?.words())), Type::TEXT_ARRAY),
-                    (&column(plans, |(row, _)| row.definition.as_ref()?.transactional), Type::BOOL_ARRAY),
-                    (&column(&schedules, |schedule| (*schedule)?.err()), Type::TEXT_ARRAY),
-                    (&Json(slot_plans), Type::JSONB),
-                ],
-            )
-            .await?;
-        Ok(row.try_get(0)?)
+        let params: &Params<'_> = &[
+            (&node, Type::INT8),
+            (&column(plans, |(row, _)| row.id), Type::INT8_ARRAY),
+            (&column(plans, |(row, _)| row.fingerprint), Type::INT8_ARRAY),
+            (&column(plans, |(row, _)| row.progress.revision), Type::INT8_ARRAY),
+            (&column(plans, |(_, plan)| plan.last_slot), Type::TIMESTAMPTZ_ARRAY),
+            (&column(plans, |(_, plan)| plan.next_slot), Type::TIMESTAMPTZ_ARRAY),
+            (&column(&schedules, |schedule| Some((*schedule)?.ok()?.words())), Type::TEXT_ARRAY),
+            (&column(plans, |(row, _)| row.definition.as_ref()?.transactional), Type::BOOL_ARRAY),
+            (&column(&schedules, |schedule| (*schedule)?.err()), Type::TEXT_ARRAY),
+            (&Json(slot_plans), Type::JSONB),
+        ];
+        self.query(sql, &[params, more].concat()).await
     }
 }
 
@@ -173,7 +181,7 @@ fn definition(cells: &mut Cells<'_>) -> Result<Option<Definition>, tokio_postgre
         handler: (kind == JobKind::Handler).then(|| command.to_owned()),
         run_on,
         transactional: script.as_ref().map(|script| switch.unwrap_or_else(|| script.is_transactional())),
-        batchable: plain && options.is_none() && script.is_some_and(|script| script.batched().is_some()),
+        batchable: plain && options.is_none() && script.is_some_and(|script| script.is_batchable()),
         policy,
     }))
 }

@@ -85,7 +85,7 @@ impl From<Error> for RequestError {
             kind,
             message: server.message().into(),
             hint: server.hint().or(access).map(Into::into),
-            column: server.column().or_else(|| inferred()).map(Into::into),
+            column: server.column().or_else(inferred).map(Into::into),
         }
     }
 }

@@ -6,9 +6,10 @@ use serde_json::value::RawValue;
 use tokio_postgres::Row;
 use tokio_postgres::types::{Json, Type};
 
+use super::progress::RECORD_PLANS;
 use super::values::{Cells, column};
-use super::{Result, Store};
-use crate::job::{JobKind, RunContext, Time, idempotency_key};
+use super::{Params, Result, Store};
+use crate::job::{JobKind, JobRow, Plan, RunContext, Time, idempotency_key};
 
 /// A job's next slot, as the node believes it to be.
 #[derive(Clone, Debug)]
@@ -53,29 +54,38 @@ pub(crate) struct StartedRun {
 
 impl Store {
     /// Returns the runs in no particular order, and none for a slot that could not simply start.
+    /// With `edit`, the same transaction first stores that plan, which is for the only slot's job.
     pub(crate) async fn start_slots(
         &self,
         node: i64,
         name: &str,
         slots: &[Slot],
         tokens: &[i64],
+        edit: Option<(&JobRow, &Plan)>,
     ) -> Result<Vec<StartedRun>> {
-        let rows = self
-            .query(
-                "SELECT * FROM chime.start_slots($1, $2, $3, $4, $5, $6, $7, $8, $9)",
-                &[
-                    (&node, Type::INT8),
-                    (&name, Type::TEXT),
-                    (&column(slots, |slot| slot.job_id), Type::INT8_ARRAY),
-                    (&column(slots, |slot| slot.fingerprint), Type::INT8_ARRAY),
-                    (&column(slots, |slot| slot.at), Type::TIMESTAMPTZ_ARRAY),
-                    (&column(slots, |slot| slot.due), Type::TIMESTAMPTZ_ARRAY),
-                    (&column(slots, |slot| slot.next), Type::TIMESTAMPTZ_ARRAY),
-                    (&tokens, Type::INT8_ARRAY),
-                    (&slots.iter().map(|slot| slot.due).max(), Type::TIMESTAMPTZ),
-                ],
-            )
-            .await?;
+        let params: &Params<'_> = &[
+            (&node, Type::INT8),
+            (&name, Type::TEXT),
+            (&column(slots, |slot| slot.job_id), Type::INT8_ARRAY),
+            (&column(slots, |slot| slot.fingerprint), Type::INT8_ARRAY),
+            (&column(slots, |slot| slot.at), Type::TIMESTAMPTZ_ARRAY),
+            (&column(slots, |slot| slot.due), Type::TIMESTAMPTZ_ARRAY),
+            (&column(slots, |slot| slot.next), Type::TIMESTAMPTZ_ARRAY),
+            (&tokens, Type::INT8_ARRAY),
+            (&slots.iter().map(|slot| slot.due).max(), Type::TIMESTAMPTZ),
+        ];
+        let rows = match edit {
+            None => {
+                self.query("SELECT * FROM chime.start_slots($1, $2, $3, $4, $5, $6, $7, $8, $9)", params)
+                    .await?
+            }
+            Some(edit) => {
+                let sql = format!(
+                    "SELECT s.* FROM {RECORD_PLANS} stored, chime.start_slots($11, $12, stored, $14, $15, $16, $17, $18, $19) s"
+                );
+                self.query_with_plans(&sql, node, &[edit], params).await?
+            }
+        };
         Ok(rows.iter().map(started_run).collect::<Result<_, _>>()?)
     }
 

@@ -226,6 +226,30 @@ async fn a_burst_runs_each_job_once_whatever_its_neighbours_do() {
 }
 
 #[tokio::test]
+async fn a_job_ends_the_same_in_a_burst_as_alone() {
+    let db = Db::new().await;
+    db.exec(
+        "CREATE TABLE t (n int);
+         INSERT INTO chime.cron_jobs (run_at, timeout, description, command)
+         SELECT now(), timeout, place, command FROM generate_series(1, 10), unnest('{NULL, 1h}'::interval[]) timeout, unnest(ARRAY[
+             'WITH two AS (VALUES (1), (2)) INSERT INTO t TABLE two',
+             'INSERT INTO t VALUES (1) RETURNING n',
+             'SELECT generate_series(1, 3); DELETE FROM t WHERE n < 0; DO $d$ BEGIN END $d$',
+             'DO $d$ BEGIN RAISE NOTICE ''hello''; END $d$',
+             'INSERT INTO t VALUES (100); SELECT 1 / 0',
+             'DO $d$ BEGIN INSERT INTO t VALUES (100); COMMIT; END $d$']) WITH ORDINALITY c (command, place)",
+    )
+    .await;
+    let _node = db.node(&["--sql-connections", "2"]).await;
+    let endings = "SELECT j.description, r.output, split_part(r.error, E'\\n', 1), count(*), count(DISTINCT r.error) < 2
+                   FROM ONLY chime.runs r JOIN chime.cron_jobs j ON j.id = r.job_id GROUP BY 1, 2, 3 ORDER BY 1";
+    let expected = "1|2 rows||20|t\n2|1 row||20|t\n3|3 rows\n0 rows||20|t\n4|NOTICE: hello||20|t\n\
+                    5||division by zero (SQLSTATE 22012)|20|t\n6||invalid transaction termination (SQLSTATE 2D000)|20|t";
+    db.until_text(endings, expected).await;
+    assert_eq!(db.text("SELECT count(*), max(n) FROM t").await, "60|2");
+}
+
+#[tokio::test]
 async fn a_pause_reaches_jobs_that_wait_behind_another_on_its_session() {
     let db = Db::new().await;
     db.exec("INSERT INTO chime.cron_jobs (run_at, command) SELECT now(), 'UPDATE chime.cron_jobs SET enabled = false' FROM generate_series(1, 10)").await;

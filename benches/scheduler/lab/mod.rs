@@ -1,4 +1,4 @@
-//! What the scenarios share: one server, loaded databases, the bare rate and the verdicts so far.
+//! What the scenarios share: one server, loaded databases and the verdicts so far.
 
 mod bare;
 pub(crate) mod clock;
@@ -44,7 +44,6 @@ pub(crate) struct Lab {
     pub admin: Db,
     login: Login,
     databases: usize,
-    bare: Option<Bare>,
     pub server: PrivateServer,
 }
 
@@ -58,7 +57,7 @@ impl Lab {
         let admin = Db::connect("postgres", server.url("postgres")).await?;
         let login = Login::create(&admin).await?;
         let (targets, lateness, crowds) = Default::default();
-        Ok(Self { options, targets, lateness, crowds, admin, login, databases: 0, bare: None, server })
+        Ok(Self { options, targets, lateness, crowds, admin, login, databases: 0, server })
     }
 
     pub(crate) async fn print_conditions(&self) -> Result<()> {
@@ -131,12 +130,8 @@ impl Lab {
         Ok(Meter::new(self.server.pid().context("the server is not running")?.cast_signed(), db.backend))
     }
 
-    /// Measured once, when first needed.
+    /// Measured anew for each scenario, because a shared machine's speed drifts.
     pub(crate) async fn bare(&mut self) -> Result<Bare> {
-        if let Some(bare) = self.bare {
-            return Ok(bare);
-        }
-        let bare = Bare::measure(self, self.server.port()).await?;
-        Ok(*self.bare.insert(bare))
+        Bare::measure(self, self.server.port()).await
     }
 }

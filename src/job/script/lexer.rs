@@ -6,6 +6,7 @@ pub(super) enum Token<'a> {
     Open,
     Close,
     Semicolon,
+    Dot,
     /// A string, a quoted name, a number or an operator.
     Other,
 }
@@ -121,6 +122,7 @@ impl<'a> Iterator for Lexer<'a> {
                         b'(' => Token::Open,
                         b')' => Token::Close,
                         b';' => Token::Semicolon,
+                        b'.' => Token::Dot,
                         _ => Token::Other,
                     };
                 }

@@ -17,11 +17,14 @@ pub(crate) struct Statement<'a> {
 }
 
 /// How `chime.run_batch` runs a statement.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 pub(crate) enum Batched {
     Write,
     /// Through a cursor, so that the server need not hold the rows.
     Query,
+    /// `DO`, which has no row count.
+    Block,
 }
 
 impl<'a> Script<'a> {
@@ -70,14 +73,9 @@ impl<'a> Script<'a> {
         self.statements.iter().take_while(|statement| statement.starts_with("set")).count()
     }
 
-    /// `Some` for a command that behaves the same inside `chime.run_batch` as on a session of its own.
-    pub(crate) fn batched(&self) -> Option<Batched> {
-        let [only] = &self.statements[..] else { return None };
-        if only.starts_with_any(&["insert", "update", "delete", "merge"]) && !only.has("returning") {
-            Some(Batched::Write)
-        } else {
-            (only.starts_with("select") && !only.has("into")).then_some(Batched::Query)
-        }
+    /// Whether the command behaves the same inside `chime.run_batch` as on a session of its own.
+    pub(crate) fn is_batchable(&self) -> bool {
+        !self.statements.is_empty() && self.statements.iter().all(|statement| statement.batched().is_some())
     }
 }
 
@@ -102,6 +100,40 @@ impl Statement<'_> {
 
     pub(crate) fn has(&self, keyword: &str) -> bool {
         self.tokens.iter().any(|&token| is(token, keyword))
+    }
+
+    pub(crate) fn batched(&self) -> Option<Batched> {
+        const WRITES: [&str; 4] = ["insert", "update", "delete", "merge"];
+        let is_write = |word| WRITES.iter().any(|write| is(word, write));
+        let has_outer = |keyword| self.outer_keywords().any(|word| is(word, keyword));
+        let verb = match self.starts_with("with") {
+            true => self.outer_keywords().find(|&word| is_write(word) || is(word, "select"))?,
+            false => *self.tokens.first()?,
+        };
+        match is_write(verb) {
+            true if has_outer("returning") => Some(Batched::Query),
+            true => Some(Batched::Write),
+            false if is(verb, "do") => Some(Batched::Block),
+            false => (is(verb, "select") && !self.has_select_into()).then_some(Batched::Query),
+        }
+    }
+
+    fn has_select_into(&self) -> bool {
+        self.tokens
+            .windows(2)
+            .any(|pair| is(pair[1], "into") && !is(pair[0], "insert") && !is(pair[0], "merge"))
+    }
+
+    /// The tokens outside parentheses, less those that can only be names: after `AS` or a dot, or before `AS`.
+    fn outer_keywords(&self) -> impl Iterator<Item = Token<'_>> {
+        let (tokens, mut depth) = (&self.tokens, 0);
+        tokens.iter().enumerate().filter_map(move |(place, &token)| {
+            depth += i32::from(token == Token::Open) - i32::from(token == Token::Close);
+            let is_name =
+                tokens[..place].last().is_some_and(|&before| before == Token::Dot || is(before, "as"))
+                    || tokens.get(place + 1).is_some_and(|&after| is(after, "as"));
+            (depth == 0 && !is_name).then_some(token)
+        })
     }
 
     /// Savepoints do not count: they work inside our transaction.

@@ -70,20 +70,28 @@ fn a_command_is_one_transaction_unless_it_cannot_be() {
 }
 
 #[test]
-fn only_one_plain_statement_is_batched() {
+fn queries_writes_and_blocks_are_batched() {
     let cases = [
         ("INSERT INTO t VALUES (1);", Some(Batched::Write)),
         ("delete from t", Some(Batched::Write)),
         ("SELECT f()", Some(Batched::Query)),
-        ("UPDATE t SET n = 1 RETURNING *", None),
+        ("UPDATE t SET n = 1 RETURNING *", Some(Batched::Query)),
+        ("INSERT INTO t SELECT u.returning AS returning FROM u", Some(Batched::Write)),
+        ("WITH gone AS (DELETE FROM u RETURNING *) INSERT INTO t SELECT * FROM gone", Some(Batched::Write)),
+        ("WITH update AS (INSERT INTO t VALUES (1) RETURNING *) SELECT * FROM update", Some(Batched::Query)),
+        ("WITH u AS (SELECT 1) SELECT * INTO t FROM u", None),
+        ("DO $$ BEGIN END $$", Some(Batched::Block)),
         ("SELECT 1 INTO t", None),
-        ("SELECT 1; SELECT 2", None),
         ("SET ROLE r", None),
         ("CALL p()", None),
-        ("-- nothing", None),
     ];
     for (command, expected) in cases {
-        assert_eq!(Script::parse(command).batched(), expected, "{command}");
+        assert_eq!(Script::parse(command).statements[0].batched(), expected, "{command}");
+    }
+    for (command, expected) in
+        [("SELECT 1; DELETE FROM t", true), ("SELECT 1; SET ROLE r", false), ("-- nothing", false)]
+    {
+        assert_eq!(Script::parse(command).is_batchable(), expected, "{command}");
     }
 }
 
@@ -107,6 +115,7 @@ proptest! {
     fn any_text_splits_into_pieces_of_itself(command in r#"([;'"$()\\/*eEé \n-]|begin atomic|create|end|€){0,30}"#) {
         let script = Script::parse(&command);
         script.is_transactional();
+        script.is_batchable();
         for statement in &script.statements {
             prop_assert!(command.contains(statement.text) && !statement.text.trim().is_empty());
         }

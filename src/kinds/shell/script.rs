@@ -3,8 +3,11 @@
 
 use crate::kinds::secrets::{Piece, pieces};
 
-/// The script, and for each of its new variables the secret's name.
-pub(super) fn with_variables(command: &str) -> Result<(String, Vec<(String, &str)>), String> {
+/// A variable's name, and that of the secret which it holds.
+type Variable<'a> = (String, &'a str);
+
+/// The script, and its new variables.
+pub(super) fn with_variables(command: &str) -> Result<(String, Vec<Variable<'_>>), String> {
     let (mut script, mut secrets) = (String::new(), Vec::new());
     for piece in pieces(command)? {
         match piece {

@@ -1,4 +1,4 @@
-//! Runs several one-statement jobs on one session through `chime.run_batch`, when more are due than there are
+//! Runs several jobs on one session through `chime.run_batch`, when more are due than there are
 //! sessions. A slow one holds up the others only until the batch's deadline; they then go back to the queue.
 
 use std::collections::HashMap;
@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
-use tokio_postgres::types::Type;
+use tokio_postgres::types::{Json, Type};
 
 use super::session::{RESET, failure, notice_line};
 use super::{Checkout, Session, SqlKind};
@@ -38,7 +38,7 @@ impl Batch {
         run.options.is_none()
             && run.timeout.is_none()
             && run.tenant.is_none()
-            && Script::parse(&run.command).batched().is_some()
+            && Script::parse(&run.command).is_batchable()
     }
 }
 
@@ -53,10 +53,7 @@ impl SqlKind {
             |run: &Run| notices.lock().expect("no panic under this lock").remove(&run.id())?.text();
         let succeed = |runs: &[Run]| {
             for run in runs {
-                report(
-                    run,
-                    Fate::Ended(run.outcome(Ok(Success::Committed)), notices_of(run).map(|text| text + "\n")),
-                );
+                report(run, Fate::Ended(run.outcome(Ok(Success::Committed)), notices_of(run)));
             }
         };
         let released = |runs: &[Run]| runs.iter().for_each(|run| report(run, Fate::Released));
@@ -127,13 +124,15 @@ impl SqlKind {
 async fn call(session: &Session, batch: &Batch) -> Result<usize, tokio_postgres::Error> {
     let started = || batch.runs.iter().map(|run| &run.started);
     let (ids, tokens) = keys(&batch.runs);
-    let (commands, queries): (Vec<_>, Vec<_>) = started()
+    let (commands, scripts): (Vec<_>, Vec<_>) = started()
         .map(|run| {
-            let script = Script::parse(&run.command);
-            let query = (script.batched() == Some(Batched::Query)).then_some(script.statements[0].text);
-            let command =
-                if query.is_some() { "SELECT chime.count_rows($1)" } else { script.statements[0].text };
-            (format!("{TAG}{} */ {command}", run.context.run_id), query)
+            let steps: Vec<_> =
+                Script::parse(&run.command).statements.iter().map(|it| (it.batched(), it.text)).collect();
+            let (command, script) = match steps[..] {
+                [(Some(Batched::Write), text)] => (text, None),
+                _ => ("SELECT chime.run_script($1)", Some(Json(steps))),
+            };
+            (format!("{TAG}{} */ {command}", run.context.run_id), script)
         })
         .unzip();
     let contexts: Vec<_> =
@@ -148,7 +147,7 @@ async fn call(session: &Session, batch: &Batch) -> Result<usize, tokio_postgres:
                 (&started().map(|run| run.job_id).collect::<Vec<_>>(), Type::INT8_ARRAY),
                 (&started().map(|run| run.fingerprint).collect::<Vec<_>>(), Type::INT8_ARRAY),
                 (&commands, Type::TEXT_ARRAY),
-                (&queries, Type::TEXT_ARRAY),
+                (&scripts, Type::JSONB_ARRAY),
                 (&contexts, Type::TEXT_ARRAY),
                 (&started().map(|run| run.timezone.as_deref()).collect::<Vec<_>>(), Type::TEXT_ARRAY),
                 (&batch.deadline.0, Type::TIMESTAMPTZ),

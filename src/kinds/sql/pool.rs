@@ -26,6 +26,8 @@ struct State {
     idle: Vec<(Session, Instant)>,
     in_use: usize,
     opening: usize,
+    /// When each session that is out for a batch was taken.
+    batches: Vec<Instant>,
     /// The last attempt to connect failed, so only one is made at a time.
     refused: bool,
 }
@@ -44,7 +46,27 @@ impl SessionPool {
         state.idle.retain(|(session, _)| !session.client.is_closed());
         let (session, _) = state.idle.pop()?;
         state.in_use += 1;
-        Some(Checkout { pool: Arc::clone(self), session: Some(session), clean: true })
+        Some(Checkout { pool: Arc::clone(self), session: Some(session), clean: true, batch: None })
+    }
+
+    /// Sessions for batches, of which `most` may be in progress. None is given until as many can be as are in
+    /// progress, because each start has a cost of its own. A batch past its `window` is a slow job, and does not count.
+    pub(crate) fn take_for_batches(
+        self: &Arc<Self>,
+        wanted: usize,
+        most: usize,
+        window: Duration,
+    ) -> Vec<Checkout> {
+        let state = self.state();
+        let in_progress = state.batches.iter().filter(|taken| taken.elapsed() < window).count();
+        let free = wanted.min(state.idle.len()).min(most.saturating_sub(in_progress));
+        drop(state);
+        let take = || {
+            let mut checkout = self.take()?;
+            self.state().batches.push(*checkout.batch.insert(Instant::now()));
+            Some(checkout)
+        };
+        std::iter::from_fn(take).take(if free < wanted.min(in_progress) { 0 } else { free }).collect()
     }
 
     /// Opens sessions until this many are idle or on their way, as far as the limit allows.
@@ -95,6 +117,7 @@ pub(crate) struct Checkout {
     pool: Arc<SessionPool>,
     session: Option<Session>,
     clean: bool,
+    batch: Option<Instant>,
 }
 
 impl Checkout {
@@ -118,6 +141,9 @@ impl Drop for Checkout {
     fn drop(&mut self) {
         let mut state = self.pool.state();
         state.in_use -= 1;
+        if let Some(place) = state.batches.iter().position(|&taken| Some(taken) == self.batch) {
+            state.batches.swap_remove(place);
+        }
         if let Some(session) = self.session.take().filter(|_| self.clean) {
             session.send_notices_to(None);
             state.idle.push((session, Instant::now()));

@@ -112,9 +112,7 @@ pub(crate) fn failure(error: &tokio_postgres::Error) -> Failure {
         );
     };
     let mut text = format!("{} (SQLSTATE {})", refusal.message(), refusal.code().code());
-    let context = refusal.where_().and_then(|stack| stack.lines().next()).filter(|line| {
-        !["/* pgchime run ", "chime.count_rows", "chime.run_batch"].iter().any(|ours| line.contains(ours))
-    });
+    let context = refusal.where_().and_then(own_context);
     let switch = match *refusal.code() {
         SqlState::ACTIVE_SQL_TRANSACTION | SqlState::INVALID_TRANSACTION_TERMINATION => {
             Some(r#"To run the command statement by statement, set "transaction": false in task_data."#)
@@ -132,4 +130,16 @@ pub(crate) fn failure(error: &tokio_postgres::Error) -> Failure {
     let ended_by_server = matches!(refusal.parsed_severity(), Some(Severity::Fatal | Severity::Panic))
         && ["57", "08"].iter().any(|class| refusal.code().code().starts_with(class));
     Failure::with_status(if ended_by_server { RunStatus::Lost } else { RunStatus::Failed }, text)
+}
+
+/// The innermost line of an error's context, unless that is only how a batch ran the job's statement.
+fn own_context(stack: &str) -> Option<&str> {
+    let innermost = stack.lines().next()?;
+    let routine = match innermost.starts_with("SQL statement") {
+        true => stack.lines().find(|line| line.starts_with("PL/pgSQL function")).unwrap_or(innermost),
+        false => innermost,
+    };
+    let is_ours =
+        ["/* pgchime run ", "chime.run_script", "chime.run_batch"].iter().any(|ours| routine.contains(ours));
+    (!is_ours).then_some(innermost)
 }

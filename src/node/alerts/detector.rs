@@ -58,7 +58,10 @@ async fn review_once(term: &Term) -> Result<Option<usize>> {
     let Some(open) = term.store.review_incidents(term.me.id).await? else { return Ok(None) };
     let (mut troubled, mut after) = (open as usize, i64::MIN);
     // A node that fires no slots has no reason to expect a success.
-    while !term.core.config.manual_only {
+    if term.core.config.manual_only {
+        return Ok(Some(troubled));
+    }
+    loop {
         let mut jobs = term.store.jobs_without_success(after, PAGE).await?;
         let is_last_page = jobs.len() < PAGE;
         troubled += jobs.len();

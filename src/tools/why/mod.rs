@@ -111,7 +111,7 @@ pub(crate) async fn why<'a>(store: &Store, job: impl Into<JobRef<'a>>, at: Optio
     };
     let present = store.present(&job).await?;
     let current = store.past(&job, present.now).await?;
-    let zone = current.schedule.as_ref().map_or_else(Zone::utc, |schedule| schedule.zone().clone());
+    let zone = current.schedule.as_ref().map_or_else(Zone::utc, |schedule| *schedule.zone());
     let case = Case { store, job, present, current, zone };
     match at.filter(|text| !text.trim().is_empty()) {
         Some(text) => case.at(case.read_time(text)?).await,

@@ -20,15 +20,11 @@ async def schedule(client: Client, name: str) -> None:
         added = await client.call_tool("add_job", job | {"timezone": "Asia/Tokyo"})
         answer = added.content[0]
         assert isinstance(answer, TextContent) and not added.is_error, answer
-        assert json.loads(answer.text)["next_fire_times"] == [
-            "2099-01-01T09:00:00+09:00"
-        ]
+        assert json.loads(answer.text)["next_fire_times"] == ["2099-01-01T09:00:00+09:00"]
 
 
 async def main(binary: str, database_url: str, mcp_url: str, token: str) -> None:
-    process = StdioServerParameters(
-        command=binary, args=["mcp"], env={"DATABASE_URL": database_url}
-    )
+    process = StdioServerParameters(command=binary, args=["mcp"], env={"DATABASE_URL": database_url})
     headers = {"Authorization": f"Bearer {token}"}
     async with httpx2.AsyncClient(headers=headers, trust_env=False) as http:
         for mode in ("auto", "legacy"):

@@ -25,7 +25,7 @@ fn few_rounds(lab: &Lab) -> u16 {
 }
 
 pub(super) async fn cron_jobs(lab: &mut Lab, size: i64) -> Result<Rounds> {
-    ours::measure(lab, Work::Cron, size, 1, few_rounds(lab)).await
+    ours::measure(lab, Work::Cron, size, few_rounds(lab)).await
 }
 
 async fn cron_jobs_on(lab: &Lab, node: &mut Contender) -> Result<Rounds> {
@@ -49,7 +49,7 @@ pub(super) async fn on(lab: &mut Lab, node: &mut Contender, title: &str) -> Resu
 pub(super) async fn headline(lab: &mut Lab) -> Result<()> {
     let size = lab.options.scaled(SIZE);
     let mut bursts = BurstTable::new("A burst of SQL jobs", lab.bare().await?);
-    let ours = ours::measure(lab, Work::Cron, size, 1, lab.options.rounds).await?;
+    let ours = ours::measure(lab, Work::Cron, size, lab.options.rounds).await?;
     bursts.add("pgchime, cron", &ours);
     let figure = format!("Burst of {} cron SQL jobs, % of the bare rate", count(size));
     lab.targets.judge(&figure, 100.0 * ours.rate() / bursts.bare.rate, AtLeast(40.0), AtLeast(90.0));
@@ -74,7 +74,7 @@ pub(super) async fn headline(lab: &mut Lab) -> Result<()> {
 pub(super) async fn handler(lab: &mut Lab) -> Result<()> {
     let size = lab.options.scaled(SIZE);
     let mut bursts = BurstTable::new("A burst of handler jobs", lab.bare().await?);
-    let rounds = ours::measure(lab, Work::Outside(Witness::Handler), size, 1, lab.options.rounds).await?;
+    let rounds = ours::measure(lab, Work::Outside(Witness::Handler), size, lab.options.rounds).await?;
     bursts.add("no-op handler", &rounds);
     bursts.table.print();
     let figure = format!("Burst of {} no-op handler jobs, % of the bare rate", count(size));
@@ -87,7 +87,7 @@ pub(super) async fn sizes(lab: &mut Lab) -> Result<()> {
     for size in [1, 100, lab.options.scaled(SIZE)] {
         bursts.add("cron SQL", &cron_jobs(lab, size).await?);
     }
-    bursts.add("cron SQL", &ours::measure(lab, Work::Cron, lab.options.scaled(10 * SIZE), 1, 1).await?);
+    bursts.add("cron SQL", &ours::measure(lab, Work::Cron, lab.options.scaled(10 * SIZE), 1).await?);
     bursts.table.print();
     Ok(())
 }
@@ -99,7 +99,7 @@ pub(super) async fn variety(lab: &mut Lab) -> Result<()> {
         ("5 forms of text, 11 zones", Work::Varied),
         ("0.1% slow, 1% failing", Work::Mixed),
     ] {
-        bursts.add(label, &ours::measure(lab, work, lab.options.scaled(SIZE), 1, few_rounds(lab)).await?);
+        bursts.add(label, &ours::measure(lab, work, lab.options.scaled(SIZE), few_rounds(lab)).await?);
     }
     bursts.table.note("The slow jobs sleep for a second. The lateness in that row is that of the fast ones.");
     bursts.table.print();
@@ -111,7 +111,7 @@ pub(super) async fn kinds(lab: &mut Lab) -> Result<()> {
     for (label, witness, size) in
         [("HTTP", Witness::http().await?, SIZE), ("shell", Witness::shell()?, SIZE / 10)]
     {
-        let rounds = ours::measure(lab, Work::Outside(witness), lab.options.scaled(size), 1, few_rounds(lab));
+        let rounds = ours::measure(lab, Work::Outside(witness), lab.options.scaled(size), few_rounds(lab));
         bursts.add(label, &rounds.await.context(label)?);
     }
     bursts.table.print();
@@ -121,8 +121,17 @@ pub(super) async fn kinds(lab: &mut Lab) -> Result<()> {
 pub(super) async fn nodes(lab: &mut Lab) -> Result<()> {
     let mut bursts = BurstTable::new("One node and three", lab.bare().await?);
     let size = lab.options.scaled(SIZE);
-    let one = cron_jobs(lab, size).await?;
-    let three = ours::measure(lab, Work::Cron, size, 3, few_rounds(lab)).await?;
+    let (single, shared) = (lab.database().await?, lab.database().await?);
+    let mut nodes = Vec::new();
+    for db in [&single, &shared, &shared, &shared] {
+        nodes.push(lab.node(&db.url, &[]).await?);
+    }
+    let (first, others) = nodes.split_at_mut(1);
+    let jobs = [Jobs::new(&single, first, Work::Cron, size), Jobs::new(&shared, others, Work::Cron, size)];
+    let [one, three] = Rounds::in_turn(lab, jobs, lab.options.rounds).await?;
+    drop(nodes);
+    lab.discard(&single).await?;
+    lab.discard(&shared).await?;
     bursts.add("one node", &one);
     bursts.add("three nodes", &three);
     bursts.table.print();

@@ -152,26 +152,17 @@ impl Volley for Jobs<'_> {
     }
 }
 
-/// A burst on new nodes in a new database.
-pub(super) async fn measure(
-    lab: &mut Lab,
-    work: Work,
-    size: i64,
-    nodes: usize,
-    rounds: u16,
-) -> Result<Rounds> {
+/// A burst on a new node in a new database.
+pub(super) async fn measure(lab: &mut Lab, work: Work, size: i64, rounds: u16) -> Result<Rounds> {
     let db = lab.database().await?;
-    let mut running = Vec::new();
-    for _ in 0..nodes {
-        running.push(match work {
-            Work::Outside(Witness::Handler) => {
-                let mut application = isolated_command(std::env::current_exe()?);
-                Process::spawn(application.arg("--embedded").env("DATABASE_URL", &db.url))?.ready().await?
-            }
-            Work::Outside(Witness::Shell(_)) => lab.node(&db.url, &["--allow-shell"]).await?,
-            _ => lab.node(&db.url, &[]).await?,
-        });
-    }
+    let mut running = [match work {
+        Work::Outside(Witness::Handler) => {
+            let mut application = isolated_command(std::env::current_exe()?);
+            Process::spawn(application.arg("--embedded").env("DATABASE_URL", &db.url))?.ready().await?
+        }
+        Work::Outside(Witness::Shell(_)) => lab.node(&db.url, &["--allow-shell"]).await?,
+        _ => lab.node(&db.url, &[]).await?,
+    }];
     let measured = Rounds::measure(lab, &mut Jobs::new(&db, &mut running, work, size), rounds).await?;
     drop(running);
     lab.discard(&db).await?;

@@ -67,6 +67,17 @@ impl Rounds {
         Ok(Self { size, rounds })
     }
 
+    /// Round by round in turn, so that a drift in the machine's speed reaches both alike.
+    pub(crate) async fn in_turn<V: Volley>(lab: &Lab, mut volleys: [V; 2], wanted: u16) -> Result<[Self; 2]> {
+        let mut both = volleys.each_ref().map(|volley| Self { size: volley.size(), rounds: Vec::new() });
+        for _ in 0..wanted {
+            for (volley, measured) in volleys.iter_mut().zip(&mut both) {
+                measured.rounds.extend(Self::measure(lab, volley, 1).await?.rounds);
+            }
+        }
+        Ok(both)
+    }
+
     /// One round, of jobs that are armed.
     pub(crate) async fn once(meter: Meter, volley: &mut impl Volley, slot: Time) -> Result<Self> {
         Ok(Self { size: volley.size(), rounds: vec![Self::fire(meter, volley, slot).await?] })

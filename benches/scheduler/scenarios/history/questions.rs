@@ -29,7 +29,7 @@ const QUERIES: &[&str] = &[
 ];
 
 const COMMANDS: &[&str] = &[
-    "list",
+    "list --limit 100",
     "list idle-77",
     "list --failing",
     "list --state paused",
@@ -99,19 +99,24 @@ pub(super) async fn ask(lab: &mut Lab, db: &Db, web: &Web, size: &str) -> Vec<St
         answers.time(query.to_string(), async || db.run(query).await).await;
     }
     for command in COMMANDS {
-        let run = async || {
-            let output = lab.pgchime(&db.url).args(command.split(' ')).output().await?;
-            // It exits non-zero when it has findings, which is an answer too.
-            let has_findings = *command == "doctor" && !output.stdout.is_empty();
-            ensure!(output.status.success() || has_findings, "{}", String::from_utf8_lossy(&output.stderr));
-            Ok(())
-        };
-        answers.time(format!("pgchime {command}"), run).await;
+        answers.time(format!("pgchime {command}"), async || run(lab, db, command).await).await;
     }
     for path in PATHS {
         answers.time(format!("GET {path}"), async || Ok(web.get(path).await?.bytes().await.map(drop)?)).await;
     }
+    // Into a pipe it prints every job, so it gets a verdict of its own.
+    let slowest = std::mem::take(&mut answers.slowest);
+    answers.time("pgchime list".into(), async || run(lab, db, "list").await).await;
     answers.table.print();
-    lab.targets.judge(&format!("Slowest answer with {size}, ms"), answers.slowest, AtMost(100.0), Unset);
+    lab.targets.judge(&format!("Slowest answer with {size}, ms"), slowest, AtMost(100.0), Unset);
+    lab.targets.judge("Listing all of those jobs into a pipe, ms", answers.slowest, AtMost(100.0), Unset);
     answers.failures
+}
+
+async fn run(lab: &Lab, db: &Db, command: &str) -> Result<()> {
+    let output = lab.pgchime(&db.url).args(command.split(' ')).output().await?;
+    // It exits non-zero when it has findings, which is an answer too.
+    let has_findings = command == "doctor" && !output.stdout.is_empty();
+    ensure!(output.status.success() || has_findings, "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
 }
