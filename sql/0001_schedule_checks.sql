@@ -67,7 +67,10 @@ BEGIN
     -- The setting also takes POSIX rules, which all have a digit, and any file in the zone folder.
     IF (
         folded ~ '^[a-z]+(?:[/_-][a-z]+)*$'
-        AND split_part(folded, '/', 1) NOT IN ('posix', 'right', 'posixrules', 'localtime', 'factory')
+        AND folded NOT IN ('posixrules', 'localtime', 'factory')
+        AND (strpos(folded, '/') = 0 OR split_part(folded, '/', 1) IN (
+            'africa', 'america', 'antarctica', 'arctic', 'asia', 'atlantic', 'australia', 'brazil', 'canada', 'chile', 'etc',
+            'europe', 'indian', 'mexico', 'pacific', 'us'))
     ) OR folded ~ '^(?:etc/gmt(?:0|[+-][0-9]|[+]1[0-2]|-1[0-4])|gmt[+-]?0|est5edt|cst6cdt|mst7mdt|pst8pdt)$' THEN
         BEGIN
             RETURN set_config('TimeZone', typed, true);

@@ -166,7 +166,10 @@ async fn runs_beyond_the_concurrency_stay_pending() {
     let opener = Arc::clone(&gate);
     let held = move |_, (): ()| {
         let gate = Arc::clone(&gate);
-        async move { Ok(gate.acquire().await?.forget()) }
+        async move {
+            gate.acquire().await?.forget();
+            Ok(())
+        }
     };
     let _node = Node::builder(&db.url).handler("held", held).handler_concurrency(2).start().await.unwrap();
     db.exec("UPDATE chime.cron_jobs SET shards = 5; SELECT chime.run_now('held')").await;
