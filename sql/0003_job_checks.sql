@@ -11,14 +11,19 @@ LANGUAGE sql STABLE
 RETURN CASE WHEN written IN (date_trunc('second', stored), date_trunc('milliseconds', stored))
             THEN stored ELSE written END;
 
+-- These two are PL/pgSQL so that they are not inlined: each statement would set up every rule's message.
 CREATE FUNCTION chime.not_one_of(column_name text, value text, allowed text[]) RETURNS text[]
-LANGUAGE sql STABLE
-RETURN ARRAY[format('%s "%s" is not known', column_name, left(value, 100)),
-             format('%sUse one of: %s.', chime.did_you_mean(value, allowed), array_to_string(allowed, ', '))];
+LANGUAGE plpgsql STABLE COST 1 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY[format('%s "%s" is not known', column_name, left(value, 100)),
+                 format('%sUse one of: %s.', chime.did_you_mean(value, allowed), array_to_string(allowed, ', '))];
+END $$;
 
-CREATE FUNCTION chime.out_of_range(column_name text, value text, allowed text) RETURNS text[]
-LANGUAGE sql STABLE
-RETURN ARRAY[format('%s %s is out of range', column_name, value), format('Set %s to %s.', column_name, allowed)];
+CREATE FUNCTION chime.out_of_range(column_name text, value anyelement, allowed text) RETURNS text[]
+LANGUAGE plpgsql STABLE COST 1 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY[format('%s %s is out of range', column_name, value), format('Set %s to %s.', column_name, allowed)];
+END $$;
 
 -- The first rule for a column that a row breaks, as {message, hint}, or NULL. It is one expression, so that it
 -- is cheap for each row of a large write.
@@ -49,11 +54,11 @@ RETURN CASE
         ARRAY[format('every "%s" counts months, which have no fixed length', j.every),
               'Use cron_expr, such as ''0 0 1 * *'' for the first of each month, or give a number of days.']
     WHEN j.every NOT BETWEEN '100 ms' AND '100 years' THEN
-        chime.out_of_range('every', j.every::text, 'at least 100 ms and at most 100 years')
+        chime.out_of_range('every', j.every, 'at least 100 ms and at most 100 years')
     WHEN j.run_at NOT BETWEEN '0001-01-01Z' AND '9999-01-01Z' THEN
-        chime.out_of_range('run_at', j.run_at::text, 'a time in the years 1 to 9998')
+        chime.out_of_range('run_at', j.run_at, 'a time in the years 1 to 9998')
     WHEN j.starts_at NOT BETWEEN '0001-01-01Z' AND '9999-01-01Z' THEN
-        chime.out_of_range('starts_at', j.starts_at::text, 'a time in the years 1 to 9998, or to NULL')
+        chime.out_of_range('starts_at', j.starts_at, 'a time in the years 1 to 9998, or to NULL')
     WHEN j.ends_at <= j.starts_at THEN
         ARRAY[format('ends_at %s is not after starts_at %s', j.ends_at, j.starts_at),
               'Slots lie from starts_at up to ends_at. Move one of them, or set it to NULL.']
@@ -61,22 +66,22 @@ RETURN CASE
         ARRAY[format('run_at %s is outside starts_at and ends_at, so it would never run', j.run_at),
               'Move run_at, or set starts_at and ends_at to NULL.']
     WHEN j.timeout NOT BETWEEN '1 ms' AND '100 years' THEN
-        chime.out_of_range('timeout', j.timeout::text, 'between 1 ms and 100 years, or to NULL for none')
-    WHEN j.max_attempts < 1 THEN chime.out_of_range('max_attempts', j.max_attempts::text, '1 or more; 1 means no retry')
+        chime.out_of_range('timeout', j.timeout, 'between 1 ms and 100 years, or to NULL for none')
+    WHEN j.max_attempts < 1 THEN chime.out_of_range('max_attempts', j.max_attempts, '1 or more; 1 means no retry')
     WHEN j.retry_backoff NOT BETWEEN '0' AND '1 hour' THEN
-        chime.out_of_range('retry_backoff', j.retry_backoff::text, 'between 0 and 1 hour')
-    WHEN j.max_instances < 1 THEN chime.out_of_range('max_instances', j.max_instances::text, '1 or more')
+        chime.out_of_range('retry_backoff', j.retry_backoff, 'between 0 and 1 hour')
+    WHEN j.max_instances < 1 THEN chime.out_of_range('max_instances', j.max_instances, '1 or more')
     WHEN j.misfire_grace NOT BETWEEN '1 ms' AND '100 years' THEN
-        chime.out_of_range('misfire_grace', j.misfire_grace::text, 'between 1 ms and 100 years, or to NULL for no limit')
-    WHEN j.jitter NOT BETWEEN '0' AND '100 years' THEN chime.out_of_range('jitter', j.jitter::text, 'between 0 and 100 years')
-    WHEN j.shards NOT BETWEEN 1 AND 10000 THEN chime.out_of_range('shards', j.shards::text, 'between 1 and 10000')
+        chime.out_of_range('misfire_grace', j.misfire_grace, 'between 1 ms and 100 years, or to NULL for no limit')
+    WHEN j.jitter NOT BETWEEN '0' AND '100 years' THEN chime.out_of_range('jitter', j.jitter, 'between 0 and 100 years')
+    WHEN j.shards NOT BETWEEN 1 AND 10000 THEN chime.out_of_range('shards', j.shards, 'between 1 and 10000')
     WHEN j.repair_window NOT BETWEEN '1 ms' AND '100 years' THEN
-        chime.out_of_range('repair_window', j.repair_window::text, 'between 1 ms and 100 years, or to NULL for no repair')
-    WHEN j.suspend_after < 1 THEN chime.out_of_range('suspend_after', j.suspend_after::text, '1 or more, or to NULL for never')
+        chime.out_of_range('repair_window', j.repair_window, 'between 1 ms and 100 years, or to NULL for no repair')
+    WHEN j.suspend_after < 1 THEN chime.out_of_range('suspend_after', j.suspend_after, '1 or more, or to NULL for never')
     WHEN j.suspend_for NOT BETWEEN '1 ms' AND '100 years' THEN
-        chime.out_of_range('suspend_for', j.suspend_for::text, 'between 1 ms and 100 years')
+        chime.out_of_range('suspend_for', j.suspend_for, 'between 1 ms and 100 years')
     WHEN j.delete_after NOT BETWEEN '0' AND '100 years' THEN
-        chime.out_of_range('delete_after', j.delete_after::text, 'between 0 and 100 years, or to NULL for never')
+        chime.out_of_range('delete_after', j.delete_after, 'between 0 and 100 years, or to NULL for never')
     WHEN j.delete_after IS NOT NULL AND j.run_at IS NULL THEN
         ARRAY[format('delete_after %s is set on a job that is no one-shot', j.delete_after),
               'Only a job with run_at finishes. Set delete_after to NULL.']

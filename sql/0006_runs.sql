@@ -140,10 +140,8 @@ COMMENT ON TABLE chime.cancel_requests IS 'Private. Running runs that their node
 -- Backends say whose work they do by holding a shared advisory lock, which pg_locks shows even through a
 -- pooler. The first key names this database, so that installations on one server leave each other alone.
 CREATE FUNCTION chime.tag_class(what text) RETURNS integer
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN hashtext('pgchime ' || what || ' ' || current_database());
-END $$;
+LANGUAGE sql STABLE
+RETURN hashtext('pgchime ' || what || ' ' || current_database());
 
 CREATE FUNCTION chime.tag(id bigint) RETURNS integer
 LANGUAGE sql IMMUTABLE

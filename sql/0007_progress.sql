@@ -161,10 +161,13 @@ BEGIN
             job_created_at = coalesce(c.created_at, p.job_created_at), slots_since = coalesce(c.slots_since, p.slots_since),
             last_slot = c.last_slot, next_run_at = c.next_slot,
             schedule = c.schedule, transactional = c.transactional, problem = c.problem,
-            (last_run_at, last_finished_at, last_success_at, last_success_slot, last_status, failures_in_a_row) = (
-                SELECT p.last_run_at, p.last_finished_at, p.last_success_at, p.last_success_slot, p.last_status, p.failures_in_a_row
-                WHERE (c.created_at <> p.job_created_at) IS NOT TRUE
-                UNION ALL SELECT NULL, NULL, NULL, NULL, NULL, 0 WHERE c.created_at <> p.job_created_at)
+            -- A new row under an old id does not inherit the summary.
+            last_run_at = CASE WHEN c.created_at <> p.job_created_at THEN NULL ELSE p.last_run_at END,
+            last_finished_at = CASE WHEN c.created_at <> p.job_created_at THEN NULL ELSE p.last_finished_at END,
+            last_success_at = CASE WHEN c.created_at <> p.job_created_at THEN NULL ELSE p.last_success_at END,
+            last_success_slot = CASE WHEN c.created_at <> p.job_created_at THEN NULL ELSE p.last_success_slot END,
+            last_status = CASE WHEN c.created_at <> p.job_created_at THEN NULL ELSE p.last_status END,
+            failures_in_a_row = CASE WHEN c.created_at <> p.job_created_at THEN 0 ELSE p.failures_in_a_row END
         FROM plan c, LATERAL (SELECT ctid AS tid FROM chime.progress WHERE job_id = c.job_id AND revision = c.revision
                               FOR UPDATE SKIP LOCKED) locked
         WHERE c.revision IS NOT NULL AND p.ctid = locked.tid

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use chrono::TimeDelta;
@@ -251,7 +250,7 @@ impl Dispatcher {
             self.lanes.iter().filter(|lane| !sql_only || lane.kind == JobKind::Sql).map(Lane::len).sum()
         };
         self.term.sql.sessions.prepare(waiting(true));
-        self.term.core.health.backlog.store(waiting(false), Relaxed);
+        self.term.set_backlog(waiting(false));
     }
 }
 

@@ -1,7 +1,6 @@
 //! Records how runs ended, and then settles them into history. Both are done in batches, and tried until they work.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -125,7 +124,7 @@ pub(super) async fn settle_runs(term: Arc<Term>, mut ended: UnboundedReceiver<(i
         if was_idle {
             quiet_at = Instant::now();
         }
-        while term.core.health.backlog.load(Relaxed) > PAGE / 20
+        while term.is_in_burst()
             && quiet_at.elapsed() < LONGEST_DEFERRAL
             && page.iter().all(|(_, notices)| notices.is_none())
         {

@@ -1,6 +1,7 @@
 //! Keeps history small. Every node asks, and the database lets one at a time do a round.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::sleep;
@@ -8,14 +9,14 @@ use tokio::time::sleep;
 use super::pace::{Pace, Round};
 use super::term::Term;
 
-/// How long pruning gives way to a busy node, in all, before it has caught up again.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long pruning gives way to bursts and large edits, in all, before it has caught up again.
+const PATIENCE: Duration = Duration::from_secs(5);
 const STEP: Duration = Duration::from_millis(50);
 
 pub(super) async fn prune(term: Arc<Term>) {
     let (mut pace, mut waited) = (Pace::new(&term, "prune history"), Duration::ZERO);
     loop {
-        while term.is_busy() && waited < PATIENCE {
+        while (term.is_in_burst() || term.catching_up.load(Relaxed)) && waited < PATIENCE {
             sleep(STEP).await;
             waited += STEP;
         }

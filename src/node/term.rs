@@ -26,6 +26,9 @@ use crate::sync::{self, Hint, Reconciler, Wakeups};
 /// How many starts may be on their way to the database at once.
 pub(super) const START_CONNECTIONS: usize = 2;
 const OTHER_CONNECTIONS: usize = 4;
+/// A backlog of more than this is a burst. Its last runs, here and on other nodes, outlast the backlog a little.
+const BURST: usize = 100;
+const BURST_TAIL: Duration = Duration::from_millis(150);
 const NOT_APPLIED: i64 = i64::MIN;
 
 pub(super) struct Term {
@@ -40,6 +43,7 @@ pub(super) struct Term {
     applied_version: AtomicI64,
     /// A large edit is being read.
     pub catching_up: AtomicBool,
+    burst_ends: Mutex<Instant>,
     pub running: Running,
     pub sql: Arc<SqlKind>,
     /// The other kinds that this node can run.
@@ -131,6 +135,7 @@ impl Term {
             registry: Mutex::default(),
             applied_version: NOT_APPLIED.into(),
             catching_up: false.into(),
+            burst_ends: Instant::now().into(),
             running: Running::default(),
             sql,
             kinds,
@@ -209,9 +214,15 @@ impl Term {
         Some(self.applied_version.swap(version, Relaxed)).filter(|&version| version != NOT_APPLIED)
     }
 
-    /// A burst or a large edit is under way, to which housekeeping should give way.
-    pub(super) fn is_busy(&self) -> bool {
-        self.core.health.backlog.load(Relaxed) > 100 || self.catching_up.load(Relaxed)
+    pub(super) fn set_backlog(&self, waiting: usize) {
+        if self.core.health.backlog.swap(waiting, Relaxed) > BURST {
+            *lock(&self.burst_ends) = Instant::now() + BURST_TAIL;
+        }
+    }
+
+    /// Housekeeping gives way to a burst.
+    pub(super) fn is_in_burst(&self) -> bool {
+        self.core.health.backlog.load(Relaxed) > BURST || Instant::now() < *lock(&self.burst_ends)
     }
 
     /// Says which node goes first for a job. That only avoids racing: any node may fire any job.
