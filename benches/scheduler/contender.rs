@@ -71,7 +71,7 @@ impl System {
                 (python, concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/run_apscheduler.py"))
             }
             Self::Pgqueuer => (python, concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/run_pgqueuer.py")),
-            Self::Graphile => ("graphile/release/graphile-peer", GRAPHILE_POLL_MILLIS),
+            Self::Graphile => ("graphile/release/examples/graphile-peer", GRAPHILE_POLL_MILLIS),
         };
         let mut command = isolated_command(lab.options.peers.join(program));
         command.arg(argument).env("DATABASE_URL", url);

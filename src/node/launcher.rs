@@ -74,6 +74,11 @@ impl Start {
             Candidates::Slots(_, slots) => slots.len(),
             Candidates::Offers(offers) => offers.len(),
         };
+        if let (Candidates::Slots(_, slots), [Place::Session(session), ..]) = (&candidates, &places[..])
+            && slots.first().is_some_and(|slot| slot.due > term.clock.now())
+        {
+            session.rouse().await;
+        }
         let tokens: Vec<i64> =
             std::iter::repeat_with(|| rand::random_range(0..i64::MAX)).take(count).collect();
         let answer = match &candidates {

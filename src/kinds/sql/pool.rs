@@ -127,6 +127,14 @@ impl Checkout {
         self.session.as_ref().expect("only `vacate` takes it")
     }
 
+    /// Wakes the backend for a run that is about to start. The reply is not awaited.
+    pub(crate) async fn rouse(&self) {
+        if let Some(session) = &self.session {
+            let _ =
+                session.client.simple_query_raw("SELECT pg_catalog.set_config('chime.run', '', true)").await;
+        }
+    }
+
     pub(crate) fn mark_clean(&mut self) {
         self.clean = true;
     }
