@@ -27,7 +27,7 @@ pub(super) struct ListenArgs {
     #[arg(long, env = "PGCHIME_READ_TOKEN", hide_env_values = true, value_name = "TOKEN")]
     read_token: Option<String>,
 
-    /// Where a proxy serves the dashboard, such as https://ops.example.com/cron/
+    /// Where a proxy serves the dashboard, such as `https://ops.example.com/cron/`
     #[arg(long, env = "PGCHIME_PUBLIC_URL", value_name = "URL")]
     public_url: Option<String>,
 
