@@ -179,7 +179,7 @@ END $$;
 -- `since`. This reads the summary of every job only if a rule is for all jobs.
 CREATE FUNCTION chime.jobs_without_success(after bigint, page integer)
 RETURNS TABLE (job_id bigint, rule_id bigint, periods integer, since timestamptz, read_at timestamptz, cron_expr text,
-               every interval, timezone text, starts_at timestamptz, ends_at timestamptz, schedule_set_at timestamptz)
+               every interval, run_at timestamptz, timezone text, starts_at timestamptz, ends_at timestamptz, schedule_set_at timestamptz)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET max_parallel_workers_per_gather = 0
 SET plan_cache_mode = force_custom_plan AS $$
 #variable_conflict use_column
@@ -195,7 +195,7 @@ BEGIN
     END IF;
     RETURN QUERY
     SELECT p.job_id, j.rule_id, j.periods, greatest(p.last_success_at, j.slots_since, resumed_at), now(), j.cron_expr, j.every,
-           j.timezone, j.starts_at, j.ends_at, j.schedule_set_at
+           j.run_at, j.timezone, j.starts_at, j.ends_at, j.schedule_set_at
     FROM (SELECT * FROM (
               SELECT job_id, last_success_at FROM chime.progress
               WHERE job_id > after AND (everyone OR job_id = ANY (watched))

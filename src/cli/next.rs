@@ -37,13 +37,12 @@ pub(super) fn run(args: Args) -> anyhow::Result<()> {
         None => Utc::now().trunc_subsecs(0),
     };
     let schedule = Schedule::new(Columns { set_at: after, ..columns })?;
-    let first = schedule.next_after(after);
-    ensure!(first.is_some(), "{:?} never fires after {}", args.expr, zone.format(after));
+    ensure!(schedule.next_after(after).is_some(), "{:?} never fires after {}", args.expr, zone.format(after));
     if let Some(warning) = warning(&args.expr) {
         eprintln!("warning: {warning}");
     }
 
-    let slots = std::iter::successors(first, |slot| schedule.next_after(*slot)).take(args.count);
+    let slots = schedule.slots_after(after).take(args.count);
     let stdout = io::stdout().lock();
     let reader = stdout.is_terminal().then(Zone::system);
     match print(BufWriter::new(stdout), &schedule, slots, reader) {

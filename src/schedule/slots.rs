@@ -129,9 +129,16 @@ impl Schedule {
 
     /// Each of the slots from `from` through `through`, both included.
     pub fn slots(&self, from: DateTime<Utc>, through: DateTime<Utc>) -> impl Iterator<Item = DateTime<Utc>> {
-        let first =
-            from.checked_sub_signed(TimeDelta::nanoseconds(1)).and_then(|before| self.next_after(before));
-        std::iter::successors(first, |&slot| self.next_after(slot)).take_while(move |&slot| slot <= through)
+        let before = from.checked_sub_signed(TimeDelta::nanoseconds(1));
+        before
+            .into_iter()
+            .flat_map(|before| self.slots_after(before))
+            .take_while(move |&slot| slot <= through)
+    }
+
+    /// Each of the slots strictly later than `instant`.
+    pub(crate) fn slots_after(&self, instant: DateTime<Utc>) -> impl Iterator<Item = DateTime<Utc>> {
+        std::iter::successors(self.next_after(instant), |&slot| self.next_after(slot))
     }
 
     /// How the job repeats, if it does.

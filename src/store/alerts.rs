@@ -8,7 +8,7 @@ use tokio_postgres::types::{Json, Type};
 use super::values::{Cells, column};
 use super::{Params, Result, Store};
 use crate::job::Time;
-use crate::schedule::{Columns, Schedule};
+use crate::schedule::Schedule;
 
 /// One alert, with the fields that a web hook is sent.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -83,16 +83,7 @@ impl Store {
                 periods: cells.take()?,
                 since: cells.time()?.unwrap_or_default(),
                 read_at: cells.time()?.unwrap_or_default(),
-                schedule: Schedule::new(Columns {
-                    cron_expr: cells.take()?,
-                    every: cells.interval()?,
-                    run_at: None,
-                    timezone: cells.take()?,
-                    starts_at: cells.time()?,
-                    ends_at: cells.time()?,
-                    set_at: cells.time()?.unwrap_or_default(),
-                })
-                .ok(),
+                schedule: Schedule::new(cells.schedule_columns()?).ok(),
             })
         };
         rows.iter().map(read).collect()

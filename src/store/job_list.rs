@@ -14,7 +14,7 @@ use super::{Params, Store};
 use crate::job::JobKind;
 
 pub(crate) const MAX_PAGE_SIZE: u32 = 1000;
-const DEFAULT_PAGE_SIZE: u32 = 50;
+pub(crate) const DEFAULT_PAGE_SIZE: u32 = 50;
 
 /// No limit, but one that the planner cannot know. So it reads in index order, for as long as the outer query
 /// asks for rows, where it would otherwise fetch and sort them all.

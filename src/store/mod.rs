@@ -53,7 +53,7 @@ pub(crate) use definition::{JobPatch, read_time};
 pub(crate) use endings::{Ending, Unreported};
 pub use error::Error;
 pub(crate) use grants::Grant;
-pub(crate) use job_list::{JobFilter, JobPage, JobState, JobSummary, MAX_PAGE_SIZE};
+pub(crate) use job_list::{DEFAULT_PAGE_SIZE, JobFilter, JobPage, JobState, JobSummary, MAX_PAGE_SIZE};
 pub(crate) use jobs::{Job, JobChange, JobRef};
 pub(crate) use json::Json;
 pub(crate) use leases::{Beat, Pulse, Registration};

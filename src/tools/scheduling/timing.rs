@@ -70,8 +70,7 @@ fn instant(at: &str, zone: Option<&str>, now: DateTime<Utc>) -> ToolResult<DateT
 
 /// The coming slots, in the schedule's zone.
 pub(super) fn fire_times(schedule: &Schedule, now: DateTime<Utc>, count: usize) -> Vec<String> {
-    let slots = std::iter::successors(schedule.next_after(now), |slot| schedule.next_after(*slot));
-    slots.take(count).map(|slot| local_time(slot, schedule.zone())).collect()
+    schedule.slots_after(now).take(count).map(|slot| local_time(slot, schedule.zone())).collect()
 }
 
 /// RFC 3339 with the zone's offset, which every tool reads back.

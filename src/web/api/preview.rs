@@ -49,7 +49,8 @@ pub(super) async fn preview(Query(draft): Query<Draft>) -> Reply<Preview> {
     let now = Utc::now();
     let schedule = draft.schedule(now)?;
     let zone = schedule.zone();
-    let slots: Vec<_> = std::iter::successors(schedule.next_after(now), |&slot| schedule.next_after(slot))
+    let slots: Vec<_> = schedule
+        .slots_after(now)
         .take(SLOTS)
         .map(|at| Slot { at, local: format!("{} {}", zone.to_local(at).format("%a"), zone.format(at)) })
         .collect();

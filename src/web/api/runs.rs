@@ -11,9 +11,8 @@ use super::{App, Made, Reply};
 use crate::RunStatus;
 use crate::store::overview::Outcomes;
 use crate::store::transcripts::Transcript;
-use crate::store::{self, JobRef, RequestError, Run, RunFilter};
+use crate::store::{self, DEFAULT_PAGE_SIZE, JobRef, RequestError, Run, RunFilter};
 
-const DEFAULT_PAGE_SIZE: u32 = 50;
 const MOST_STRIPS: usize = 100;
 
 #[derive(Deserialize, IntoParams)]
